@@ -1,0 +1,1 @@
+"""What is measured and how: plans, the driver, workloads, statistics and records."""

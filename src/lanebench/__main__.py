@@ -1,0 +1,3 @@
+from lanebench.tools.cli import main
+
+main()

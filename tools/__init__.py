@@ -1,0 +1,1 @@
+"""What people touch: the command line, reports, the RDMA lab and comparisons."""
