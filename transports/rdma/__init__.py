@@ -1,0 +1,1 @@
+"""RDMA over real verbs, through pyverbs."""
