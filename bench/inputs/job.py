@@ -1,0 +1,64 @@
+"""A job file: the flags of `lanebench run`, written as TOML."""
+
+import re
+import tomllib
+from pathlib import Path
+
+from lanebench.bench.inputs.files import open_bytes, problem, read_lines, shown
+from lanebench.errors import UsageError
+
+MAX_JOB_CHARS = 262_144
+_EXAMPLE = 'Write one setting a line, with text in quotes: size = ["64", "4KiB"].'
+_HINTS = {
+    r"[\u201c\u201d\u201e\u2018\u2019]": 'Replace the curly quotes with straight ones (").',
+    r"[\xa0\u200b\u202f]": "Replace the invisible no-break or zero-width space with a plain one.",
+    r"=\s*(True|False|TRUE|FALSE)\b": "Write true and false in lower case.",
+    r'"[^"]*\\': "Put text that holds a backslash in single quotes.",
+}
+
+
+def read_job(path: Path) -> dict[str, object]:
+    """The settings, with keys in lower case and underscores, and values as TOML gives them."""
+    path = Path(path)
+    lines, length = [], 0
+    with open_bytes(path) as stream:
+        for line in read_lines(path, stream):
+            lines.append(line)
+            length += len(line)
+            if length > MAX_JOB_CHARS:
+                cause = f"a job file has at most {MAX_JOB_CHARS:,} characters."
+                raise problem(path, len(lines), cause, "Pass data with --keys or --trace.")
+    try:
+        written = tomllib.loads("".join(lines))
+    except tomllib.TOMLDecodeError as error:
+        raise _not_toml(path, lines, str(error)) from None
+    except (RecursionError, ValueError):
+        raise problem(path, None, "a value is too long or too deeply nested.", _EXAMPLE) from None
+    job: dict[str, object] = {}
+    for key, value in written.items():
+        name = re.sub(r"[-\s]+", "_", key.strip().lstrip("-")).lower()
+        if any(isinstance(item, dict) for item in (value if isinstance(value, list) else [value])):
+            cause = f"{shown(key)} is a table, and a job file has none."
+            raise problem(path, _line_of(key, lines), cause, "Put every setting at the top level.")
+        if name in job:
+            raise problem(path, _line_of(key, lines), f"{shown(name)} is set twice.", "Keep one.")
+        job[name] = value
+    if not job:
+        raise problem(path, None, "it holds no settings.", _EXAMPLE)
+    return job
+
+
+def _line_of(key: str, lines: list[str]) -> int | None:
+    start = re.compile(rf"""[\s\[]*["']?{re.escape(key)}["']?\s*[=.\]]""")
+    return next((number for number, line in enumerate(lines, 1) if start.match(line)), None)
+
+
+def _not_toml(path: Path, lines: list[str], message: str) -> UsageError:
+    reason, _, where = message.rpartition(" (at ")
+    match = re.match(r"line (\d+)", where)
+    number = min(int(match[1]), len(lines)) if match else len(lines)
+    text = lines[number - 1].strip(" \t\n")
+    if "overwrite" in reason:
+        return problem(path, number, f"{shown(text)} repeats a setting.", "Keep one.")
+    remedy = next((hint for sign, hint in _HINTS.items() if re.search(sign, text)), _EXAMPLE)
+    return problem(path, number, f"{shown(text)} is not TOML ({reason.lower()}).", remedy)
