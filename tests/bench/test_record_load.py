@@ -1,0 +1,89 @@
+import json
+import os
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from lanebench.bench import record
+from lanebench.errors import UsageError
+
+RESULT = {
+    "layer": "transport",
+    "transport": "shm",
+    "workload": "pingpong",
+    "status": "ok",
+    "cpus": [0, 1],
+    "latency_ns": {"p50": 200, "p99": 310.5},
+    "ops_per_s": 5e6,
+    "trials": [{"ops_per_s": 5e6}],
+    "a_later_key": {"kept": True},
+}
+RECORD = {"schema": 1, "goal": None, "warnings": [], "results": [RESULT]}
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.just("p50"), inner),
+    max_leaves=3,
+)
+
+
+def changed(**keys):
+    return json.dumps(RECORD | {"results": [RESULT | keys]})
+
+
+def load(folder, text):
+    (folder / "run.json").write_text(text)
+    return record.load(folder)
+
+
+def test_folder_or_file(tmp_path):
+    assert load(tmp_path, json.dumps(RECORD)) == record.load(tmp_path / "run.json") == RECORD
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "cut short"),
+        (json.dumps(RECORD)[:70], "cut short"),
+        ("layer,transport\n", "not JSON"),
+        ("[1]", "not a lanebench record"),
+        ('{"schema": true}', "not a lanebench record"),
+        ('{"schema": 2}', "Upgrade"),
+        ('{"schema": 1}', "results is missing"),
+        pytest.param("[" * 100_000, "too deeply", id="deep"),
+        (changed(ops_per_s=float("nan")), "NaN"),
+        (changed(ops_per_s=7).replace("7", "1e999"), "1e999"),
+        (changed(ops_per_s=-1), "ops_per_s is not from 0"),
+        (changed(status="fine"), "status is none of"),
+        (changed(cpus=[1]), "cpus should be"),
+        (changed(trials=None), "trials should be a list"),
+        (changed(trials=[{"latency_ns": {"p50": "1"}}]), "results[0].trials[0].latency_ns.p50"),
+    ],
+)
+def test_bad_records(tmp_path, text, cause):
+    with pytest.raises(UsageError) as caught:
+        load(tmp_path, text)
+    assert cause in str(caught.value)
+
+
+def test_missing_and_oversized(tmp_path):
+    with pytest.raises(UsageError, match="No such file"):
+        record.load(tmp_path)
+    (tmp_path / "run.json").touch()
+    os.truncate(tmp_path / "run.json", record.MAX_RECORD_BYTES + 1)
+    with pytest.raises(UsageError, match="limit"):
+        record.load(tmp_path)
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=200)
+@given(key=st.sampled_from(sorted(RESULT)), value=JSON)
+def test_what_loads_can_be_trusted(tmp_path_factory, key, value):
+    try:
+        (result,) = load(tmp_path_factory.getbasetemp(), changed(**{key: value}))["results"]
+    except UsageError:
+        return
+    assert isinstance(result["layer"], str)
+    assert result["status"] in record.STATUSES
+    for figures in (result, *result["trials"]):
+        for number in (figures.get("ops_per_s"), (figures.get("latency_ns") or {}).get("p50")):
+            assert number is None or (type(number) in (int, float) and number >= 0)
