@@ -138,8 +138,9 @@ def _key_columns(path: Path, table: Table) -> Sequence[int]:
     """The columns of keys, where the file leaves no doubt."""
     header = table.header or [""] * len(table.sample)
     names = [_name(cell) for cell in header]
-    if set(_CRITEO_NAMES) <= set(names):
-        return _choose(path, table.first_line, _CRITEO_NAMES, header, len(header))
+    if {"i1", "c1"} <= set(names) or set(_CRITEO_NAMES) <= set(names):
+        present = [name for name in _CRITEO_NAMES if name in names]
+        return _choose(path, table.first_line, present, header, len(header))
     used = [index for index, column in enumerate(table.sample) if header[index] or any(column)]
     # The training set has a label and 13 counts before its keys; the test set has no label.
     for start in (14, 13):
@@ -147,8 +148,9 @@ def _key_columns(path: Path, table: Table) -> Sequence[int]:
             return range(start, start + 26)
     if len(header) == 1 or (len(used) == 1 and table.header):
         return used
-    if all(_is_id(header[index]) for index in used):
-        return used
+    named = [index for index in used if _is_id(header[index])]
+    if named == used or [names[index] for index in named] in (["key"], ["keys"]):
+        return named
     if len(used) == 1 and len(header) == 2:  # a separator ends each line
         return used
     raise problem(
@@ -165,7 +167,12 @@ def _is_criteo(sample: list[list[str]], start: int) -> bool:
         return [bool(_CRITEO_HASH.fullmatch(cell)) for cell in cells]
 
     counts, keys = hashes(sample[start - 1 : start]), hashes(sample[start : start + 26])
-    return 2 * sum(counts) <= len(counts) and sum(keys) > 0.9 * len(keys)
+    first = hashes(sample[start : start + 1])
+    return (
+        2 * sum(counts) <= len(counts)
+        and 2 * sum(first) >= len(first)
+        and sum(keys) > 0.9 * len(keys)
+    )
 
 
 def _choices(header: list[str] | None, width: int) -> str:

@@ -25,10 +25,12 @@ NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*(e[-+]?\d+)?", re.I)
 HEX = re.compile(r"(0x)?[0-9a-f]{6,}|0x[0-9a-f]+|\d+", re.I)
 _QUANTITY = re.compile(r"[-+]?\.?\d.*")
 _CODE = re.compile(r"[^\s\d]*\d\S*|[0-9a-f]{6,}", re.I)
+_NUMBERED = re.compile(r"(col|column|field|feature)_?\d+|[CV]1")
 
 # The comma is late because it is also a decimal mark, and the space because it is also text.
 _SEPARATORS = "\t;|, "
-_RULE = re.compile(r"[\s|+:,;]*[-=]{3}[-=\s|+:,;]*|\(\d+ rows?\)\s*")
+# Rules, fences and row counts, as Markdown and database shells draw them.
+_DECORATION = re.compile(r"[\s|+:,;]*+[-=][-=\s|+:,;]*+|\(\d+ rows?\)\s*|```\w*\s*")
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum|average|mean):?", re.I)
 
 Row = tuple[int, list[str]]  # the line number, and the cells
@@ -66,7 +68,7 @@ def read_table(path: Path, lines: Iterator[str], is_header: IsHeader) -> Table:
         separator = "\0"
     source: Iterator[tuple[int, str]] = chain(start, numbered)
     if comments:
-        source = _uncommented(source, separator, is_header)
+        source = _uncommented(path, source, separator, is_header)
     rows = _split(path, source, separator)
     sample = list(islice(rows, SAMPLE_LINES))
     if not sample:
@@ -87,7 +89,7 @@ def read_table(path: Path, lines: Iterator[str], is_header: IsHeader) -> Table:
 def _filled(path: Path, lines: Iterator[str]) -> Iterator[tuple[int, str]]:
     last = 0
     for number, text in enumerate(lines, 1):
-        if text.strip(' \t\n,;|"\xa0') and not _RULE.fullmatch(text):
+        if text.strip(' \t\n,;|"\xa0') and not _DECORATION.fullmatch(text):
             last = number
             yield number, text
         elif number - last > MAX_BLANK_LINES:
@@ -100,7 +102,7 @@ def _is_comment(text: str) -> bool:
 
 
 def _uncommented(
-    lines: Iterable[tuple[int, str]], separator: str, is_header: IsHeader
+    path: Path, lines: Iterable[tuple[int, str]], separator: str, is_header: IsHeader
 ) -> Iterator[tuple[int, str]]:
     """Drops comments, but keeps a header that is written as one, as numpy.savetxt does."""
     at_top = True
@@ -108,6 +110,9 @@ def _uncommented(
         if not _is_comment(text):
             at_top = False
             yield number, text
+        elif not at_top and separator == "\0" and re.fullmatch(r"#\w+\s*", text):
+            cause = f"{shown(text.strip())} could be a comment or a value."
+            raise problem(path, number, cause, "Remove it, or put it in double quotes.")
         elif at_top:
             bare = text.lstrip("# ") if text[1:2] != separator or separator == " " else text
             if is_header([cell.strip() for cell in bare.split(separator)]):
@@ -186,6 +191,8 @@ def _find_header(sample: list[Row], is_header: IsHeader) -> tuple[Row | None, in
 
     def is_text(cells: list[str]) -> bool:
         """Whether it has words in every column that holds numbers or codes further down."""
+        if len(cells) == 1 and _CODE.fullmatch(cells[0]) and not _NUMBERED.fullmatch(cells[0]):
+            return False
         typed = [
             (cell, pattern)
             for cell, pattern in zip(cells, patterns, strict=False)
@@ -209,9 +216,12 @@ def _find_header(sample: list[Row], is_header: IsHeader) -> tuple[Row | None, in
         ):
             return sample[index], index + 1
     for index, (_, cells) in enumerate(sample[: min(MAX_TITLE_ROWS, len(sample) - 1)]):
-        # Without a header below it, only a lone cell or a phrase above numbers is a title.
-        lone = sum(map(bool, cells)) == 1 and (len(cells) < width or is_text(cells))
-        if lone and is_title(cells):
+        # Without a header below it, a lone cell or a phrase above numbers is a title.
+        filled = sum(map(bool, cells))
+        lone = filled == 1 and (len(cells) < width or is_text(cells))
+        # "Exported, 2025-01-31" has a label where a number belongs, and little else.
+        label = 2 * filled < width and is_text(cells[:1])
+        if (lone or label) and is_title(cells):
             continue
         return (sample[index], index + 1) if is_text(cells) else (None, index)
     return None, min(MAX_TITLE_ROWS, len(sample) - 1)
@@ -220,10 +230,13 @@ def _find_header(sample: list[Row], is_header: IsHeader) -> tuple[Row | None, in
 def _checked(
     path: Path, rows: Iterable[Row], header: list[str] | None, width: int
 ) -> Iterator[Row]:
-    line, cells = 0, [""]
+    line, cells, phrases = 0, [""], None
     for line, cells in rows:
         if cells == header:
             continue
+        phrases = " " in cells[0] if phrases is None else phrases
+        if not phrases and width > 1 and " " in cells[0] and not any(cells[1:]):
+            raise problem(path, line, f"{shown(cells[0])} is a note, not data.", "Remove it.")
         if len(cells) != width:
             if len(cells) < width or any(cells[width:]):
                 raise _ragged(path, line, cells, width, header is not None)

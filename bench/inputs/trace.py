@@ -3,9 +3,9 @@
 import re
 from array import array
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +22,7 @@ MAX_SIZE_BYTES = 1024 * GIB
 MAX_SPAN_DAYS = 366
 _SECOND_NS = 10**9
 _MAX_UNITLESS_NS = 600 * _SECOND_NS
+_SPREADSHEET_DAYS = range(40_000, 55_000)  # since 1900: the years 2009 to 2050
 
 _SIZE_WORDS = {"size", "sizes", "length", "len", "bytes", "nbytes", "msgsize", "messagesize"}
 _TIME_WORDS = {"time", "times", "timestamp", "ts", "t", "datetime", "date", "elapsed", "epoch"}
@@ -49,7 +50,7 @@ def read_trace(path: Path) -> Trace:
     path = Path(path)
     sizes, times = array("Q"), array("Q")
     with open_bytes(path) as stream:
-        table = read_table(path, read_lines(path, stream), _is_header)
+        table = _with_units(read_table(path, read_lines(path, stream), _is_header))
         size, time = _named_columns(path, table) if table.header else _bare_columns(path, table)
         used = [column.index for column in (size, time) if column]
         mark = decimal_mark(cell for index in used for cell in table.sample[index])
@@ -64,6 +65,20 @@ def read_trace(path: Path) -> Trace:
             except UsageError as error:
                 raise problem(path, line, str(error), "") from None
     return Trace(np.frombuffer(sizes, np.uint64), np.frombuffer(times, np.uint64) if time else None)
+
+
+def _with_units(table: Table) -> Table:
+    """Moves a row of units, such as 'ms,KiB', from below the header into it."""
+    units = [" ".join(words(column[0])) for column in table.sample]
+    known = {"", *SIZE_UNITS, *TIME_UNITS}
+    if not (table.header and any(units) and set(units) <= known and len(table.sample[0]) > 1):
+        return table
+    return replace(
+        table,
+        header=[f"{name} {unit}".strip() for name, unit in zip(table.header, units, strict=True)],
+        sample=[column[1:] for column in table.sample],
+        rows=islice(table.rows, 1, None),
+    )
 
 
 def _size_bytes(cell: str, scale: int | None, mark: str | None) -> int:
@@ -146,6 +161,11 @@ class _Clock:
             form = "a number" if self.column.scale else "a number with a unit"
             return round(value * TIME_UNITS[unit]), form
         if self.scale is None:
+            if self.origin_ns is None and int(value) in _SPREADSHEET_DAYS:
+                raise UsageError(
+                    f"the time {shown(cell)} has no unit, and could be a spreadsheet's date.",
+                    "Save dates like 2025-01-31 12:00:00.250, or name the unit, like time_s.",
+                )
             epoch_scale = _epoch_scale(value) if self.origin_ns is None else None
             self.scale = epoch_scale or _SECOND_NS
             self.doubtful &= epoch_scale is None
@@ -231,8 +251,9 @@ def _bare_columns(path: Path, table: Table) -> tuple[_Column, _Column | None]:
 
 def _fits(table: Table, size: int, time: int) -> bool:
     mark = decimal_mark(table.sample[size] + table.sample[time])
-    clock = _Clock(_Column(time, "time"), mark)
-    clock.doubtful = False  # a missing unit is reported later, with its line
+    # In nanoseconds nothing is too long, so a missing unit is reported later, with its line.
+    whole = all(cell.isdigit() for cell in table.sample[time])
+    clock = _Clock(_Column(time, "time", 1 if whole else None), mark)
     try:
         times = [clock.advance(cell) for cell in table.sample[time]]
         sizes = [_size_bytes(cell, None, mark) for cell in table.sample[size]]

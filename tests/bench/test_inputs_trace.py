@@ -1,0 +1,91 @@
+from itertools import accumulate
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from lanebench.bench.inputs import trace
+from lanebench.errors import UsageError
+
+
+def read(folder, text):
+    (folder / "trace").write_text(text, encoding="utf-8")
+    found = trace.read_trace(folder / "trace")
+    return found.sizes_bytes.tolist(), None if found.times_ns is None else found.times_ns.tolist()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "time,size\n0,512\n0.25,2048\n1.5,1024\n",
+        "Size (KiB);Time [ms]\n0,5;100\n2;350\n1;1.600\n",
+        "Capture of May\n\nop,msgSize,Time (µs)\nget,512,0\nput,2048,250000\nget,1024,1500000\n",
+        'time_s,bytes\n0,512\n0.25,"2,048"\n1.5,"1,024"\n',
+        "time,size\nms,KiB\n0,0.5\n250,2\n1500,1\n",
+        "time,size\n0,512 B\n250ms,2KiB\n1.5s,1k\n",
+        "gap_ms,length\n,512\n250,2048\n1250,1024\n",
+        "ts,len\n1700000000000,512\n1700000000250,2048\n1700000001500,1024\n",
+        "timestamp,size\n2025-01-31T23:59:59Z,512\n2025-02-01T00:59:59.25+01:00,2048\n"
+        "2025-02-01 00:00:00.5 UTC,1024\n",
+        "9:59:59,512\n9:59:59.25,2048\n10:00:00.5,1024\n",
+        "# time size\n0.0e+00 5.12e+02\n2.5e-01 2.048e+03\n1.5e+00 1.024e+03\n",
+        "512\t0\n2048\t0.25\n1024\t1.5\n",
+    ],
+)
+def test_one_trace_written_in_many_ways(tmp_path, text):
+    assert read(tmp_path, text) == ([512, 2048, 1024], [0, 250_000_000, 1_500_000_000])
+
+
+@pytest.mark.parametrize(
+    "text", ["64\n4096\n", "64 B\n4 KiB\n", "Message size\n64\n4k", "size,latency\n64,3\n4096,2\n"]
+)
+def test_sizes_alone(tmp_path, text):
+    assert read(tmp_path, text) == ([64, 4096], None)
+
+
+@pytest.mark.parametrize("second", ["1700000000", "2025-01-31T12:00:00"])
+def test_no_nanosecond_is_lost(tmp_path, second):
+    assert read(tmp_path, f"t,size\n{second}.000000001,8\n{second}.000000004,8")[1] == [0, 3]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("size\n64\n-1\n", "line 3: the size '-1'"),
+        ("size\n64\n1.5\n", "line 3: '1.5' is not a whole"),
+        ("size\n1.000\n", "line 2: in '1.000'"),
+        ("time,size\n0,64\n1,\n", "line 3: cannot read ''"),
+        ("time,size\n2,64\n1,64\n", "line 3: the time '1' is earlier"),
+        ("time,size\n0,64\n5000,64\n", "line 3: the time '5000' has no unit"),
+        ("time,size\n1ms,64\n5,64\n", "line 3: the time '5' is a number"),
+        ("time,size\n45688.5,64\n", "spreadsheet's date"),
+        ("time_ms;size\n0;64\n1,500;64\n", "line 3: in '1,500'"),
+        ("time,size\n01/02/2025 10:00:00,64\n", "line 2: cannot read"),
+        ("time,size (bits)\n0,64\n", "line 1: no column"),
+        ("size,length\n1,2\n", "line 1: both"),
+        ("size,response time\n1,2\n", "line 1: cannot tell whether"),
+        ("1,64\n2,128\n", "line 1: cannot tell which"),
+    ],
+)
+def test_refusals(tmp_path, text, cause):
+    with pytest.raises(UsageError) as caught:
+        read(tmp_path, text)
+    assert cause in str(caught.value)
+
+
+def test_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(trace, "MAX_MESSAGES", 2)
+    with pytest.raises(UsageError, match="line 3: there are over 2"):
+        read(tmp_path, "8\n8\n8\n")
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(
+    st.lists(st.tuples(st.integers(0, 10**12), st.integers(0, 2**32)), min_size=1),
+    st.sampled_from([",", ";", "\t", " ", "|"]),
+)
+def test_round_trip(tmp_path_factory, messages, separator):
+    times, sizes = list(accumulate(gap for gap, _ in messages)), [size for _, size in messages]
+    rows = [("time_ns", "size"), *zip(times, sizes, strict=True)]
+    text = "".join(f"{time}{separator}{size}\n" for time, size in rows)
+    assert read(tmp_path_factory.getbasetemp(), text) == (sizes, [t - times[0] for t in times])
