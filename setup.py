@@ -1,8 +1,9 @@
 """Installs the four folders under `lanebench`, and builds the C core."""
 
+import runpy
 from pathlib import Path
 
-from setuptools import setup
+from setuptools import Extension, setup
 
 FOLDERS = ("native", "transports", "bench", "tools")
 
@@ -14,6 +15,17 @@ setup(
         for name in FOLDERS
         for marker in Path(name).rglob("__init__.py")
     ],
-    package_data={"": ["py.typed", "*.pyi", "*.[ch]", "*.cc", "*.proto", "*.sh", "*.css"]},
+    package_data={
+        "": ["py.typed", "*.pyi", "*.[ch]", "*.cdef", "*.cc", "*.proto", "*.sh", "*.css"]
+    },
     include_package_data=False,
+    cffi_modules=["native/build.py:builder"],
+    ext_modules=[
+        Extension(
+            "lanebench.native._endpoint",
+            ["native/endpoint.c", "native/wait.c"],
+            depends=[str(header) for header in Path("native").glob("*.h")],
+            extra_compile_args=runpy.run_path("native/sources.py")["FLAGS"],
+        )
+    ],
 )
