@@ -1,6 +1,7 @@
 """The one exception family, and the result status that each member stands for."""
 
 import errno
+from collections.abc import Iterable
 
 
 class LanebenchError(Exception):
@@ -95,3 +96,12 @@ def explain(error: Exception) -> LanebenchError:
     return LanebenchError(
         f"{type(error).__name__}: {error}", "Run `lanebench doctor`; if it is content, report this."
     )
+
+
+def suggest(wrong: str, known: Iterable[str]) -> str:
+    """The remedy for a name that does not exist."""
+    import difflib
+
+    names = list(known)
+    close = difflib.get_close_matches(wrong, names, 1)
+    return f"Did you mean {close[0]}?" if close else f"Use one of {', '.join(names)}."
