@@ -1,0 +1,94 @@
+"""The C data path: hands pyverbs' queue pairs to native/verbs."""
+
+import contextlib
+import ctypes
+import os
+import select
+import sys
+from typing import Any
+
+from lanebench.errors import LanebenchError, UnavailableError
+from lanebench.native import verbs
+from lanebench.native.core import ffi, lib
+from lanebench.transports.base import Options
+from lanebench.transports.native_channel import NativeChannel
+from lanebench.transports.rdma import discovery, protocol
+from lanebench.transports.rdma.connection import Connection
+
+PYTHON_INSTEAD = "Or use pyverbs' own data path: --loop python, or ?loop=python in a URL."
+
+
+def library() -> ctypes.CDLL:
+    return verbs.load(f"Run: {discovery.install_command()}\n  {PYTHON_INSTEAD}")
+
+
+class _Channel(NativeChannel):
+    def _lane_error(self, result: int) -> LanebenchError:
+        if result == lib.LB_FAILED:
+            return protocol.failure(self._lane.error)
+        return protocol.violation() if result == lib.LB_CORRUPT else super()._lane_error(result)
+
+
+def open_channel(
+    connection: Connection, pointers: list[int], options: Options, resources: contextlib.ExitStack
+) -> NativeChannel:
+    queues, shape, code = connection.queues, connection.queues.shape, library()
+    alarms = [resources.enter_context(select.epoll()) for _ in connection.bells]
+    for alarm, bell in zip(alarms, connection.bells, strict=True):
+        alarm.register(bell, select.EPOLLIN)
+        alarm.register(connection.socket, select.EPOLLIN)
+    plan = verbs.Plan(
+        verb=protocol.VERBS.index(shape.verb),
+        slots=shape.slots,
+        max_size=shape.max_message_bytes,
+        stride=shape.stride,
+        inline_bytes=queues.inline_bytes,
+        credit_batch=shape.credit_batch,
+        data_qps=shape.qps,
+        data_room=shape.data_room,
+        control_room=shape.control_room,
+        out=queues.out_address,
+        out_key=queues.out_region.lkey,
+        in_=queues.in_address,
+        in_key=queues.in_region.lkey,
+        far=queues.peer.ring_address,
+        far_key=queues.peer.ring_key,
+        socket=connection.socket.fileno(),
+        bells=tuple(connection.bells),
+        alarms=tuple(alarm.fileno() for alarm in alarms),
+        qps=tuple(pointers),
+    )
+    lane = ffi.new("char[]", code.verbs_size(ctypes.byref(plan)))
+    address = int(ffi.cast("uintptr_t", lane))
+    if code.verbs_init(address, plan):
+        raise protocol.failure(ffi.cast("struct lane *", lane).error)
+    connection.start("native", resources)
+    closing = contextlib.ExitStack()
+    closing.callback(lambda: connection.close(code.verbs_unconfirmed(address)))
+    return _Channel(lane, queues.memory, options, closing, connection.report)
+
+
+def qp_pointer(qp: Any) -> int:
+    """The `struct ibv_qp *` of a pyverbs QP, checked against the number that pyverbs gives."""
+    # Up to pyverbs 60 there is no attribute, and the pointer is the object's first own field.
+    field = id(qp) + discovery.load("base").PyverbsCM.__basicsize__
+    pointer = getattr(qp, "qp", None) or _peek(field, ctypes.sizeof(ctypes.c_void_p))
+    if not pointer or _peek(pointer + library().verbs_qp_num_offset(), 4) != qp.qp_num:
+        raise UnavailableError(
+            "the C data path cannot find the queue pair inside this build of pyverbs.",
+            f"Install pyverbs 61 or later, which tells it. {PYTHON_INSTEAD}",
+        )
+    return pointer
+
+
+def _peek(address: int, size: int) -> int | None:
+    """Read through a pipe, so that a bad address is an error from the kernel and not a crash."""
+    reading, writing = os.pipe()
+    try:
+        os.write(writing, ffi.buffer(ffi.cast("char *", address), size))
+        return int.from_bytes(os.read(reading, size), sys.byteorder)
+    except OSError:
+        return None
+    finally:
+        os.close(reading)
+        os.close(writing)

@@ -1,0 +1,305 @@
+"""One end's verbs objects, all owned by pyverbs: device, PD, rings, CQ and RC queue pairs."""
+
+import contextlib
+import errno
+import mmap
+import os
+import re
+import socket
+import threading
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from lanebench.errors import (
+    ConfigurationError,
+    LanebenchError,
+    OutOfMemoryError,
+    UnavailableError,
+    UnreachableError,
+)
+from lanebench.native.core import address_of, private_memory
+from lanebench.transports.rdma import devices, discovery, health
+from lanebench.transports.rdma.protocol import Shape
+from lanebench.transports.rdma.settings import Settings
+from lanebench.units import format_size
+
+# No attribute gives the limit, and a device refuses a queue pair that asks for more.
+_INLINE_TRIES_BYTES = (236, 128, 64, 32)
+# perftest's values: 67 ms, 7 retries and 0.64 ms.
+_ACK_TIMEOUT, _RETRIES, _RNR_TIMER = 14, 7, 12
+_HOP_LIMIT = 64
+_OPENING = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Card:
+    """What an end tells its peer."""
+
+    qp_numbers: list[int]
+    psn: int
+    lid: int
+    gid: str
+    path: str
+    ethernet: bool
+    is_global: bool
+    mtu_bytes: int
+    read_depth: int
+    ring_address: int
+    ring_key: int
+    rate_bits_per_s: int
+    emulated: bool
+
+    @classmethod
+    def parse(cls, frame: Mapping[str, Any], qp_count: int) -> "Card | None":
+        """None unless every field is of its type and in its range."""
+        card = cls(*(frame.get(field.name) for field in fields(cls)))  # type: ignore[arg-type]
+        if not isinstance(card.qp_numbers, list) or len(card.qp_numbers) != qp_count:
+            return None
+        widths = [(number, 24) for number in (*card.qp_numbers, card.psn)]
+        widths += [(card.lid, 16), (card.read_depth, 8), (card.mtu_bytes, 16)]
+        widths += [(card.ring_address, 63), (card.ring_key, 32), (card.rate_bits_per_s, 48)]
+        sound = (
+            all(type(value) is int and 0 <= value < 1 << bits for value, bits in widths)
+            and all(type(flag) is bool for flag in (card.ethernet, card.is_global, card.emulated))
+            and card.mtu_bytes in devices.MTUS_BYTES
+            and isinstance(card.gid, str)
+            and re.fullmatch(r"[0-9a-f]{4}(:[0-9a-f]{4}){7}", card.gid)
+            and isinstance(card.path, str)
+            and re.fullmatch(r"[ -~]{1,300}", card.path)
+        )
+        return card if sound else None
+
+
+def require_room(shape: Shape, choice: devices.Choice) -> None:
+    """Raise unless the device and memlock allow a channel of this shape."""
+    device = choice.device
+    for what, needed, limit, flag in (
+        ("queue pairs", len(shape.depths), device.max_qp, "--qps"),
+        ("work requests in a queue", max(map(max, shape.depths)), device.max_qp_wr, "--slots"),
+        ("completions in a queue", shape.completions, device.max_cqe, "--slots"),
+        ("bytes in a message", shape.max_message_bytes, choice.port.max_message_bytes, "--size"),
+        ("bytes in a region", shape.ring_bytes, device.max_mr_bytes, "--slots or --size"),
+    ):
+        if needed > limit:
+            raise ConfigurationError(
+                f"this channel needs {needed} {what}, and {device.name} allows {limit}.",
+                f"Lower {flag}.",
+            )
+    health.check_memlock(shape.locked_bytes)
+    # Registering pins every page at once, which would otherwise summon the OOM killer.
+    free = re.search(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())
+    if free and shape.locked_bytes > int(free[1]) * 1024:
+        raise OutOfMemoryError(
+            f"rdma needs to lock {format_size(shape.locked_bytes)} on {socket.gethostname()}, "
+            f"and {format_size(int(free[1]) * 1024)} are available.",
+            "Lower --size or --slots.",
+        )
+
+
+class Queues:
+    """`resources` destroys them. The last of `qps` is the control one, and all share `cq`."""
+
+    def __init__(
+        self,
+        shape: Shape,
+        choice: devices.Choice,
+        settings: Settings,
+        resources: contextlib.ExitStack,
+    ) -> None:
+        require_room(shape, choice)
+        self.shape, self.choice, self._settings = shape, choice, settings
+        self.link = health.link(choice.device.name, choice.port.number)
+        self.memory = private_memory(2 * shape.ring_bytes)
+        # On older kernels, a fork would move our pages away from under the device.
+        self.memory.obj.madvise(mmap.MADV_DONTFORK)  # type: ignore[attr-defined]
+        self.out_address = address_of(self.memory)
+        self.in_address = self.out_address + shape.ring_bytes
+        self._psn = int.from_bytes(os.urandom(3))
+        with self._explaining():
+            self._open(resources.enter_context)
+
+    def _open(self, own: Any) -> None:
+        ibv, shape, cq = discovery.enums(), self.shape, discovery.load("cq")
+        with _OPENING:
+            context = own(discovery.load("device").Context(name=self.choice.device.name))
+            self.channel, self.channel_fd = _completion_channel(context)
+        own(self.channel)
+        os.set_blocking(self.channel_fd, False)
+        pd = own(discovery.load("pd").PD(context))
+        self.cq = own(cq.CQ(context, shape.completions, None, self.channel))
+
+        # The peer gets one ring, in the one way that the verb needs.
+        out_access = ibv.IBV_ACCESS_REMOTE_READ if shape.verb == "read" else 0
+        in_access = ibv.IBV_ACCESS_REMOTE_WRITE if shape.verb == "write" else 0
+        in_access |= ibv.IBV_ACCESS_LOCAL_WRITE
+        # Safe, as only a completion ever announces a payload.
+        relaxed = ibv.IBV_ACCESS_RELAXED_ORDERING if self._settings.relaxed_ordering else 0
+        self.out_region, self.in_region = (
+            own(discovery.load("mr").MR(pd, shape.ring_bytes, access | relaxed, address=address))
+            for address, access in ((self.out_address, out_access), (self.in_address, in_access))
+        )
+        self.qps = [own(self._create_qp(pd, *depths)) for depths in shape.depths]
+        self.inline_bytes: int = min(
+            qp.query(ibv.IBV_QP_CAP)[1].cap.max_inline_data for qp in self.qps[:-1]
+        )
+
+    def _create_qp(self, pd: Any, sends: int, receives: int) -> Any:
+        qp, kind = discovery.load("qp"), discovery.enums().IBV_QPT_RC
+
+        def create(inline_bytes: int) -> Any:
+            limits = qp.QPCap(sends, receives, 1, 1, inline_bytes)
+            wanted = qp.QPInitAttr(kind, scq=self.cq, rcq=self.cq, cap=limits, sq_sig_all=0)
+            return qp.QP(pd, wanted)
+
+        for inline_bytes in _INLINE_TRIES_BYTES:
+            with contextlib.suppress(pyverbs_error()):
+                return create(inline_bytes)
+        return create(0)
+
+    @contextlib.contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except pyverbs_error() as error:
+            where = f"{self.choice.device.name} on {socket.gethostname()}"
+            code = getattr(error, "error_code", None)
+            if code == errno.ENOMEM:
+                raise OutOfMemoryError(
+                    f"{where} could not lock {format_size(self.shape.locked_bytes)}: {error}.",
+                    "Lower --size or --slots, or raise memlock (ulimit -l unlimited).",
+                ) from error
+            if code == errno.EOPNOTSUPP:
+                raise UnavailableError(
+                    f"{where} lacks what an RC channel needs: {error}.",
+                    "Use an InfiniBand or RoCE device, or --transport tcp.",
+                ) from error
+            raise LanebenchError(f"{where}: {error}.", "Run `lanebench doctor` there.") from error
+
+    def card(self) -> Card:
+        choice, verb = self.choice, self.shape.verb
+        rings = {
+            "write": (self.in_address, self.in_region.rkey),
+            "read": (self.out_address, self.out_region.rkey),
+        }
+        address, key = rings.get(verb, (0, 0))
+        by = choice.gid if choice.is_global else f"LID {choice.port.lid}"
+        path = f"{socket.gethostname()} {choice.device.name} port {choice.port.number} {by}"
+        return Card(
+            qp_numbers=[qp.qp_num for qp in self.qps],
+            psn=self._psn,
+            lid=choice.port.lid,
+            gid=choice.gid.value,
+            path=path.encode("ascii", "replace").decode(),
+            ethernet=choice.port.link_layer == devices.ETHERNET,
+            # The traffic class travels in the global route header.
+            is_global=choice.is_global or bool(self._settings.tclass),
+            mtu_bytes=choice.mtu_bytes,
+            read_depth=min(choice.device.max_qp_rd_atom, 255),
+            ring_address=address,
+            ring_key=key,
+            rate_bits_per_s=self.link.rate_bits_per_s or 0,
+            emulated=self.link.emulated,
+        )
+
+    def connect(self, peer: Card) -> None:
+        ours = self.card()
+        if ours.ethernet != peer.ethernet:
+            raise ConfigurationError(
+                f"of {ours.path} and {peer.path}, one is InfiniBand and one is RoCE.",
+                "Pick ports on the same fabric with --device and --ib-port.",
+            )
+        self.peer = peer
+        self.mtu_bytes = min(ours.mtu_bytes, peer.mtu_bytes)
+        self.read_depth = min(self.choice.device.max_qp_init_rd_atom, peer.read_depth)
+        if self.shape.verb == "read" and not self.read_depth:
+            raise ConfigurationError(
+                f"{ours.path} cannot do RDMA READ from {peer.path}.", "Use --verb write or send."
+            )
+        attributes = self._attributes(ours, peer)
+        for qp, number in zip(self.qps, peer.qp_numbers, strict=True):
+            attributes.dest_qp_num = number
+            try:
+                qp.to_rts(attributes)
+            except pyverbs_error() as error:
+                raise self.unreachable(str(error)) from error
+
+    def _attributes(self, ours: Card, peer: Card) -> Any:
+        ibv, addr, port = discovery.enums(), discovery.load("addr"), self.choice.port.number
+        route = addr.GlobalRoute(
+            dgid=addr.GID(peer.gid),
+            sgid_index=self.choice.gid.index,
+            hop_limit=_HOP_LIMIT,
+            traffic_class=self._settings.tclass or 0,
+        )
+        attributes = discovery.load("qp").QPAttr(port_num=port)
+        attributes.ah_attr = addr.AHAttr(
+            dlid=peer.lid,
+            sl=self._settings.sl or 0,
+            is_global=int(ours.is_global or peer.is_global),
+            port_num=port,
+            gr=route,
+        )
+        attributes.path_mtu = devices.mtu_enum(self.mtu_bytes)
+        # Under every verb, empty WRITEs open and close the channel. They touch no memory.
+        reads = ibv.IBV_ACCESS_REMOTE_READ if self.shape.verb == "read" else 0
+        attributes.qp_access_flags = ibv.IBV_ACCESS_REMOTE_WRITE | reads
+        attributes.sq_psn, attributes.rq_psn = ours.psn, peer.psn
+        attributes.max_rd_atomic, attributes.max_dest_rd_atomic = self.read_depth, ours.read_depth
+        attributes.timeout, attributes.min_rnr_timer = _ACK_TIMEOUT, _RNR_TIMER
+        attributes.retry_cnt = attributes.rnr_retry = _RETRIES
+        return attributes
+
+    def unreachable(self, detail: str) -> LanebenchError:
+        return UnreachableError(
+            f"TCP connects, but RDMA from {self.card().path} does not reach {self.peer.path}: "
+            f"{detail}.",
+            "Choose ports and GIDs on one network (--device, --gid-index; `lanebench doctor` lists "
+            "them), and let UDP port 4791 through for RoCE v2.",
+        )
+
+    def request(self, opcode: int, address: int, size: int, key: int) -> Any:
+        """A signalled work request."""
+        wr = discovery.load("wr")
+        request = wr.SendWR(opcode=opcode, num_sge=1, sg=[wr.SGE(address, size, key)])
+        # Older pyverbs insists on an entry, and to some cards a length of 0 means 2 GiB.
+        request.num_sge = int(size > 0)
+        return request
+
+    def receive(self, offset: int, size: int) -> Any:
+        """A receive into the inbound ring."""
+        wr = discovery.load("wr")
+        place = wr.SGE(self.in_address + offset, size, self.in_region.lkey)
+        receive = wr.RecvWR(num_sge=1, sg=[place])
+        receive.num_sge = int(size > 0)
+        return receive
+
+
+def pyverbs_error() -> type[Exception]:
+    return discovery.load("pyverbs_error").PyverbsError  # type: ignore[no-any-return]
+
+
+def _completion_channel(context: Any) -> tuple[Any, int]:
+    """Older pyverbs does not tell the channel's descriptor, so see which one appears."""
+    kind = discovery.load("cq").CompChannel
+    if hasattr(kind, "fd"):
+        return (channel := kind(context)), channel.fd
+    before = _event_descriptors()
+    channel = kind(context)
+    if len(new := _event_descriptors() - before) != 1:
+        channel.close()
+        raise UnavailableError(
+            "this pyverbs hides its completion channel, and /proc/self/fd does not show it.",
+            "Mount /proc, or install a newer pyverbs.",
+        )
+    return channel, new.pop()
+
+
+def _event_descriptors() -> set[int]:
+    found = set()
+    for entry in Path("/proc/self/fd").iterdir():
+        with contextlib.suppress(OSError):
+            if "infinibandevent" in str(entry.readlink()):
+                found.add(int(entry.name))
+    return found
