@@ -26,17 +26,17 @@ STAGES: dict[str, int] = {
     name: getattr(lib, f"STAGE_{name.upper()}")
     for name in ("slot", "copy", "sync", "wait", "serve", "codec", "idle")
 }
-_HUGE_PAGE_BYTES = 2 << 20
+HUGE_PAGE_BYTES = 2 << 20
 
 
 def private_memory(size_bytes: int) -> memoryview:
     """Zeroed, page-aligned and untouched; on huge pages if it is large and the host allows."""
-    if size_bytes < _HUGE_PAGE_BYTES:
+    if size_bytes < HUGE_PAGE_BYTES:
         return memoryview(mmap.mmap(-1, size_bytes or 1, mmap.MAP_PRIVATE))[:size_bytes]
-    memory = mmap.mmap(-1, size_bytes + _HUGE_PAGE_BYTES, mmap.MAP_PRIVATE)
+    memory = mmap.mmap(-1, size_bytes + HUGE_PAGE_BYTES, mmap.MAP_PRIVATE)
     with contextlib.suppress(OSError):
         memory.madvise(mmap.MADV_HUGEPAGE)
-    start = -address_of(memory) % _HUGE_PAGE_BYTES
+    start = -address_of(memory) % HUGE_PAGE_BYTES
     return memoryview(memory)[start : start + size_bytes]
 
 
@@ -53,6 +53,12 @@ class Probe:
         self.pointer.last_ns = time.monotonic_ns()
         if inject:
             self.pointer.inject_stage, self.pointer.inject_ns = STAGES[inject[0]], inject[1]
+
+    def restart(self) -> None:
+        """Forget what was charged so far."""
+        for stage in STAGES.values():
+            self.pointer.spent_ns[stage] = self.pointer.stamps[stage] = 0
+        self.pointer.last_ns = time.monotonic_ns()
 
     def mark(self, stage: str) -> None:
         """Charge the time since the last mark to `stage`."""

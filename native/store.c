@@ -47,9 +47,9 @@ static struct table_entry *find(const struct table *table, uint64_t key) {
     return entry;
 }
 
-void table_fill(struct table *table, uint64_t first, uint64_t count) {
+void table_fill(struct table *table) {
     size_t size = table->store.value_size;
-    for (uint64_t row = first; row < first + count; row++) {
+    for (uint64_t row = 0; row < table->row_count; row++) {
         uint64_t key = table->index ? mix(row) : row;
         row_fill(table->rows + row * size, size, key, 0);
         if (table->index)

@@ -32,9 +32,9 @@ struct table {
 };
 
 size_t table_index_size(uint64_t row_count);
-/* `index` is null, or table_index_size zeroed bytes. Rows are filled apart, in bounded steps. */
+/* `index` is null, or table_index_size zeroed bytes. */
 void table_init(struct table *table, char *rows, uint64_t row_count, size_t value_size, char *index);
-void table_fill(struct table *table, uint64_t first, uint64_t count);
+void table_fill(struct table *table);
 /* Turns row numbers into the keys of a hashed table. */
 void scatter_keys(uint64_t *keys, size_t count);
 

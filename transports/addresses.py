@@ -33,17 +33,17 @@ class Address:
                 "Choose an address of this host that nothing else is using.",
             ) from None
 
-    def dial(self, timeout_s: float, patient: bool) -> socket.socket:
-        """Connect. If `patient`, keep trying while nothing listens there."""
-        deadline = time.monotonic() + timeout_s
+    def dial(self, timeout_s: float, patience_s: float) -> socket.socket:
+        """Connect. While nothing listens there, keep trying for `patience_s`."""
+        start = time.monotonic()
         while True:
             try:
-                return self._dial_once(min(max(deadline - time.monotonic(), 0.1), 3600))
+                return self._dial_once(min(max(start + timeout_s - time.monotonic(), 0.1), 3600))
             except (OSError, UnicodeError) as error:
                 if getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE):
                     raise
                 absent = isinstance(error, ConnectionError | FileNotFoundError | BlockingIOError)
-                if not (patient and absent and time.monotonic() < deadline):
+                if not (absent and time.monotonic() - start < patience_s):
                     raise UnreachableError(
                         f"cannot reach {self.label}: {_reason(error)}.",
                         "Start the listening end there, and check the address and any firewall.",

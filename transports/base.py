@@ -88,7 +88,7 @@ class Transport(ABC):
     #: The names of its own that it reads from `Options.settings`.
     settings: ClassVar[tuple[str, ...]] = ()
 
-    def check(self, options: Options) -> None:  # noqa: B027
+    def check(self, options: Options) -> None:
         """Raise if this host cannot open such a channel: UnavailableError if it lacks something."""
 
     def memory_bytes(self, options: Options) -> int:

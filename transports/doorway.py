@@ -122,11 +122,12 @@ def knock(
     secret: str | None,
     hello: Frame,
     timeout_s: float,
-    patient: bool = True,
+    patience_s: float | None = None,
 ) -> Wire:
     """Connect to a Doorway. Each end proves itself to the other."""
     deadline = time.monotonic() + timeout_s
-    wire = Wire(_prompt(address.dial(timeout_s, patient)), address.label)
+    patience_s = timeout_s if patience_s is None else patience_s
+    wire = Wire(_prompt(address.dial(timeout_s, patience_s)), address.label)
     try:
         _require_same_user(wire.socket, address)
         greeting = wire.recv(round(max(deadline - time.monotonic(), 0.1), 1))

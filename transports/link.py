@@ -58,7 +58,7 @@ class Link(ABC):
         Returns the descriptors and `select.POLL*` events to sleep on, or None not to sleep.
         """
 
-    def check(self) -> None:  # noqa: B027
+    def check(self) -> None:
         """Consume wake-ups, and look for a dead peer."""
 
     def report(self) -> Report:

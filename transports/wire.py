@@ -32,6 +32,8 @@ class Wire:
         self.limit_bytes = limit_bytes
         #: Those that came with frames and have not been taken; closed with the wire.
         self.descriptors: list[int] = []
+        #: Whether the other end has closed or died.
+        self.ended = False
         self._held = bytearray()
 
     def fileno(self) -> int:
@@ -116,17 +118,21 @@ class Wire:
         wait_for([self], deadline, events)
 
     def _lost(self) -> PeerLostError:
+        self.ended = True
         return PeerLostError(f"{self.peer} closed the connection or died.", "Look at its output.")
 
 
 def wait_for(
-    sources: Sequence[Wire | socket.socket], deadline: float, events: int = select.POLLIN
+    sources: Sequence[Wire | socket.socket],
+    deadline: float,
+    events: int = select.POLLIN,
+    longest_s: float = 1,
 ) -> None:
-    """Sleep until one is ready, for a second at most, and not past the deadline."""
+    """Sleep until one is ready, for `longest_s` at most, and not past the deadline."""
     poller = select.poll()
     for source in sources:
         poller.register(source, events)
-    poller.poll(min(max(deadline - time.monotonic(), 0), 1) * 1000)
+    poller.poll(min(max(deadline - time.monotonic(), 0), longest_s) * 1000)
 
 
 def _refuse(constant: str) -> NoReturn:

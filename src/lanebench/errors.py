@@ -98,6 +98,17 @@ def explain(error: Exception) -> LanebenchError:
     )
 
 
+def require_extra(module: str, extra: str, purpose: str) -> None:
+    """Looks for an optional package without importing it."""
+    import importlib.util
+
+    if importlib.util.find_spec(module) is None:
+        raise UnavailableError(
+            f"{purpose} needs {module}, which is not installed.",
+            f'In the lanebench checkout, run: pip install ".[{extra}]"',
+        )
+
+
 def suggest(wrong: str, known: Iterable[str]) -> str:
     """The remedy for a name that does not exist."""
     import difflib

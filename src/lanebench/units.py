@@ -71,3 +71,8 @@ def format_count(count: float) -> str:
 
 def format_bandwidth(bytes_per_s: float) -> str:
     return _scaled(bytes_per_s, 1000, ("B/s", "kB/s", "MB/s", "GB/s", "TB/s"))
+
+
+def printable(text: str) -> str:
+    """Text from a file, a user or a peer, without what a terminal would obey."""
+    return "".join(each if each.isprintable() or each == "\n" else "?" for each in text)
