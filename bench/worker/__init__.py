@@ -1,0 +1,1 @@
+"""What runs inside a pinned process: one end of one trial."""
