@@ -1,6 +1,7 @@
 """The `lanebench` command: finds the commands, and turns errors into exit statuses."""
 
 import importlib
+import io
 import os
 import pkgutil
 import sys
@@ -11,6 +12,7 @@ import typer
 from lanebench import __version__
 from lanebench.errors import LanebenchError, UsageError, explain
 from lanebench.tools import commands
+from lanebench.units import printable
 
 app = typer.Typer(
     add_completion=False,
@@ -45,6 +47,9 @@ for _module in pkgutil.iter_modules(commands.__path__):
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
     try:
         app(prog_name="lanebench")
     except KeyboardInterrupt:
@@ -53,5 +58,5 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
     except (LanebenchError, OSError, MemoryError) as error:
-        print(f"error: {explain(error)}", file=sys.stderr)
+        print(f"error: {printable(str(explain(error)))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -1,0 +1,47 @@
+"""`lanebench serve`: the far end of a two-node run."""
+
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lanebench.bench.case import DEFAULT_PORT
+from lanebench.units import parse_size, printable
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(serve)
+
+
+def serve(
+    bind: Annotated[
+        str, typer.Option(metavar="ADDR", help="Any address but loopback needs a token.")
+    ] = "127.0.0.1",
+    port: Annotated[
+        int, typer.Option(metavar="N", min=0, max=65535, help="For control.")
+    ] = DEFAULT_PORT,
+    data_port: Annotated[
+        int, typer.Option(metavar="N", min=0, max=65535, help="For the lanes; 0 is any free one.")
+    ] = 0,
+    token_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The shared secret. [$LANEBENCH_TOKEN]")
+    ] = None,
+    max_memory: Annotated[
+        str | None,
+        typer.Option(metavar="SIZE", help="The most that a case may use. [half of the free]"),
+    ] = None,
+    once: Annotated[
+        bool, typer.Option("--once", help="Exit when the first client leaves.")
+    ] = False,
+) -> None:
+    """Be the far end of `lanebench run --peer`. The client sends each case."""
+    from lanebench.bench import host
+    from lanebench.bench import serve as serving
+    from lanebench.bench.plan import read_token
+
+    limit_bytes = parse_size(max_memory) if max_memory else host.free_memory_bytes() // 2
+    policy = serving.Policy(bind, port, data_port, read_token(token_file), limit_bytes, once)
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(0))
+    serving.serve(policy, lambda text: print(printable(text), file=sys.stderr, flush=True))

@@ -1,0 +1,135 @@
+"""Paired measurement on a noisy host: short interleaved runs, with the floor probed between."""
+
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any
+
+import lanebench
+from lanebench.bench.results import FLOOR_TOLERANCE
+from lanebench.errors import from_status
+from lanebench.native.core import ffi, lib, private_memory
+
+Measure = Callable[[], float]
+
+#: Rounds that are tried for each one that is wanted.
+_PATIENCE = 4
+
+
+@dataclass(frozen=True)
+class Target:
+    """A bound on a figure, which is usually ours divided by a rival's."""
+
+    least: float | None = None
+    most: float | None = None
+
+    def met_by(self, value: float) -> bool:
+        return (self.least is None or value >= self.least) and (
+            self.most is None or value <= self.most
+        )
+
+    def __str__(self) -> str:
+        if self.least is not None and self.most is not None:
+            return f"{self.least:g} to {self.most:g}"
+        if self.least is not None:
+            return f"at least {self.least:g}"
+        return "none" if self.most is None else f"at most {self.most:g}"
+
+
+@dataclass(frozen=True)
+class Rival:
+    name: str
+    measure: Measure
+    target: Target
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    #: None if no round was steady.
+    value: float | None
+    target: Target
+    detail: str
+
+
+@dataclass
+class Bench:
+    cpus: tuple[int, int]
+    rounds: int
+    outcomes: list[Outcome] = field(default_factory=list)
+
+    def result(self, **settings: object) -> Mapping[str, Any]:
+        """One trial of one case of ours, on the same two CPUs as the rivals."""
+        usual = {"cpus": self.cpus, "repeat": 1, "transport": "shm"}
+        result: Mapping[str, Any] = lanebench.run(**usual | settings)["results"][-1]
+        if result["status"] != "ok":
+            raise from_status(result["status"], result["message"])
+        return result
+
+    def floor_ns(self) -> float:
+        lines = ffi.from_buffer(private_memory(lib.FLOOR_BYTES))
+        times_ns, until_ns = ffi.new("double[]", lib.FLOOR_BLOCKS), time.monotonic_ns() + 10**9
+
+        def on(cpu: int, side: Callable[..., Any], *arguments: object) -> Any:
+            os.sched_setaffinity(0, [cpu])
+            return side(lines, *arguments, until_ns)
+
+        with ThreadPoolExecutor(2) as pool:
+            pool.submit(on, self.cpus[1], lib.floor_follow)
+            blocks = pool.submit(on, self.cpus[0], lib.floor_lead, times_ns).result()
+        return float(statistics.median(times_ns[0:blocks])) if blocks else float("inf")
+
+    def compare(
+        self,
+        name: str,
+        form: Callable[[float], str],
+        ours: Measure,
+        rivals: Sequence[Rival],
+        steady_floor: bool = True,
+    ) -> None:
+        """Report the median, over rounds, of our figure divided by each rival's.
+
+        The order turns each round. With `steady_floor`, rounds in which it moved are dropped.
+        """
+        measures = [ours, *(rival.measure for rival in rivals)]
+        kept: list[list[float]] = []
+        floors_ns, tried = [], 0
+        while len(kept) < self.rounds and tried < self.rounds * _PATIENCE:
+            figures = [0.0] * len(measures)
+            probes = [self.floor_ns()] if steady_floor else []
+            for turn in range(len(measures)):
+                index = (tried + turn) % len(measures)
+                figures[index] = measures[index]()
+                if steady_floor:
+                    probes.append(self.floor_ns())
+                    if max(probes) > FLOOR_TOLERANCE * min(probes):
+                        break
+            else:
+                kept.append(figures)
+                floors_ns += probes
+            tried += 1
+        rounds = f"{len(kept)} of {tried} rounds"
+        if floors_ns:
+            rounds += f", floor {min(floors_ns):.0f} to {max(floors_ns):.0f} ns"
+        for index, rival in enumerate(rivals, 1):
+            ratios = [figures[0] / figures[index] for figures in kept]
+            if not ratios:
+                self.report(f"{name} / {rival.name}", None, rival.target, rounds)
+                continue
+            mine, theirs = (statistics.median(each[i] for each in kept) for i in (0, index))
+            spread = f"ratios {min(ratios):.2f} to {max(ratios):.2f}"
+            detail = f"{form(mine)} against {form(theirs)}; {spread}; {rounds}"
+            self.report(f"{name} / {rival.name}", statistics.median(ratios), rival.target, detail)
+
+    def report(self, name: str, value: float | None, target: Target, detail: str = "") -> None:
+        self.outcomes.append(Outcome(name, value, target, detail))
+        verdict = "unknown" if value is None else "met" if target.met_by(value) else "MISSED"
+        shown = "-" if value is None else f"{value:.3g}"
+        print(f"{name}: {shown} (target {target}: {verdict})\n    {detail}".rstrip(), flush=True)
+
+    def skip(self, name: str, reason: object) -> None:
+        print(f"{name}: skipped: {reason}", file=sys.stderr, flush=True)
