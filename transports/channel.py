@@ -1,11 +1,11 @@
 """The two things that a program holds: a listener, and a channel of whole, ordered messages."""
 
-import contextlib
 import operator
 import select
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Self
 
 from lanebench.errors import ClosedError, ConfigurationError, DeadlineError, LanebenchError
@@ -72,30 +72,17 @@ class Channel:
         """Copy the next message to the start of `buffer`, and return its size in bytes."""
         raise NotImplementedError
 
-    @contextlib.contextmanager
-    def reserve(self, size: int, timeout: float | None = None) -> Iterator[memoryview]:
+    def reserve(
+        self, size: int, timeout: float | None = None
+    ) -> AbstractContextManager[memoryview]:
         """Write a message in place. It is sent when the block ends, unless by an exception."""
         if (size := operator.index(size)) < 0:
             raise ConfigurationError(f"a message cannot have {size} bytes.", "Reserve 0 or more.")
-        view = self._slot_view(size, timeout)
-        try:
-            yield view
-        except BaseException:
-            self._abandon(True)
-            raise
-        finally:
-            _withdraw(view)
-        self._publish(size, timeout)
+        return _Reservation(self, size, timeout)
 
-    @contextlib.contextmanager
-    def receive(self, timeout: float | None = None) -> Iterator[memoryview]:
+    def receive(self, timeout: float | None = None) -> AbstractContextManager[memoryview]:
         """Read the next message in place. Its slot is reused after the block ends."""
-        view = self._message_view(timeout).toreadonly()
-        try:
-            yield view
-        finally:
-            _withdraw(view)
-            self._release()
+        return _Delivery(self, timeout)
 
     def close(self) -> None:
         """Messages already sent can still be received by the peer."""
@@ -142,10 +129,47 @@ class Channel:
         return Report()
 
 
+# These are classes, not generators, because a generator costs more than a message's journey.
+
+
+class _Reservation:
+    __slots__ = ("_channel", "_size", "_timeout", "_view")
+
+    def __init__(self, channel: Channel, size: int, timeout: float | None) -> None:
+        self._channel, self._size, self._timeout = channel, size, timeout
+
+    def __enter__(self) -> memoryview:
+        self._view = self._channel._slot_view(self._size, self._timeout)
+        return self._view
+
+    def __exit__(self, failure: object, *details: object) -> None:
+        _withdraw(self._view)
+        if failure:
+            self._channel._abandon(True)
+        else:
+            self._channel._publish(self._size, self._timeout)
+
+
+class _Delivery:
+    __slots__ = ("_channel", "_timeout", "_view")
+
+    def __init__(self, channel: Channel, timeout: float | None) -> None:
+        self._channel, self._timeout = channel, timeout
+
+    def __enter__(self) -> memoryview:
+        self._view = self._channel._message_view(self._timeout).toreadonly()
+        return self._view
+
+    def __exit__(self, *exception: object) -> None:
+        _withdraw(self._view)
+        self._channel._release()
+
+
 def _withdraw(view: memoryview) -> None:
-    # An array made from the view may outlive it. It keeps the memory mapped, so it cannot crash.
-    with contextlib.suppress(BufferError):
+    try:  # noqa: SIM105
         view.release()
+    except BufferError:
+        pass  # An array made from it lives on. It keeps the memory mapped, so it cannot crash.
 
 
 def wait_any(channels: Sequence[Channel], timeout_s: float) -> list[Channel]:
