@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -23,3 +24,43 @@ def require(present, reason):
     """Skip for want of a tool; CI installs them all, so there it is a failure."""
     if not present:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+#: Flags for a run that is only checked, never timed. Blocking keeps it quick on a loaded host.
+QUICK = {"repeat": 1, "duration": "20ms", "warmup": "2ms", "wait": "block", "timeout": 60}
+ALLOWED = sorted(os.sched_getaffinity(0))
+two_cpus = pytest.mark.skipif(len(ALLOWED) < 2, reason="needs two CPUs")
+
+
+def flags(**settings):
+    given = {name: value for name, value in settings.items() if value is not None}
+    return [f"--{name.replace('_', '-')}={value}" for name, value in given.items()]
+
+
+def measure(**settings):
+    """The results of a quick real run, which must all be ok."""
+    from lanebench import run
+
+    results = run(**QUICK | settings)["results"]
+    assert results and [each["message"] for each in results] == [None] * len(results)
+    return results
+
+
+def codes(holder):
+    return {warning["code"] for warning in holder["warnings"]}
+
+
+def until(condition, timeout_s=60):
+    """Wait for a condition to hold, and return its value."""
+    deadline = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited too long"
+        time.sleep(0.01)
+    return value
+
+
+def with_own_mounts(script, *command):
+    """A command line that first runs `script` in a mount namespace of its own."""
+    allowed = subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode == 0
+    require(allowed, "needs to be root, to mount a small file system")
+    return ["unshare", "--mount", "sh", "-ec", f'{script}; exec "$@"', "sh", *map(str, command)]

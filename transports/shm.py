@@ -78,8 +78,9 @@ def free_bytes() -> int:
 
 
 def _create_segment(size: int) -> int:
+    name = f"/lanebench-{os.urandom(8).hex()}"
     try:
-        segment = posix_ipc.SharedMemory(None, posix_ipc.O_CREX, mode=0o600)
+        segment = posix_ipc.SharedMemory(name, posix_ipc.O_CREX, mode=0o600)
     except (posix_ipc.PermissionsError, posix_ipc.ExistentialError):
         raise _unusable() from None
     segment.unlink()

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from lanebench.bench.case import Case
-from lanebench.bench.workloads.base import Input, Script, Service, Workload
+from lanebench.bench.workloads.base import Input, Script, Service, Warnings, Workload
 from lanebench.native.core import ffi, lib
 from lanebench.units import KIB, MIB
 
@@ -24,6 +24,10 @@ def _echo_script(size_bytes: int, reply_bytes: int) -> Script:
 
 class PingPong(Workload):
     defaults = {"size_bytes": (64, 4 * KIB, 64 * KIB, MIB)}
+
+    def warnings(self, case: Case, given: Input, l3_bytes: int | None) -> Warnings:
+        text = "in place, only a payload's two ends are touched, and bytes/s counts them all."
+        return [("inplace", text)] if case.payload == "inplace" else []
 
     def marker_bytes(self, case: Case) -> int:
         return 0 if case.size_bytes else 1
