@@ -30,6 +30,7 @@ struct verbs {
     uint64_t unretired[MAX_QPS], expected[MAX_QPS]; /* each queue pair's next such message */
     uint64_t post_batch, unposted_bytes;
     uint32_t unposted[POST_BATCH];
+    bool two_way; /* a message has left since the last credits that went alone */
     bool asleep[2], rung[2];
     bool peer_closing, peer_gone;
     uint32_t inbound[];
@@ -123,6 +124,11 @@ static void post_messages(struct verbs *verbs) {
     }
     verbs->posted = end;
     verbs->unposted_bytes = 0;
+    verbs->two_way = true;
+}
+
+static bool batch_is_owed(const struct verbs *verbs) {
+    return verbs->released - verbs->granted >= verbs->plan.credit_batch + verbs->two_way;
 }
 
 /* Fewer than a batch wait for a message to ride on, unless the peer has run out. */
@@ -130,11 +136,12 @@ static void post_credits(struct verbs *verbs) {
     const struct verbs_plan *plan = &verbs->plan;
     uint64_t owed = verbs->released - verbs->granted;
     bool starved = verbs->arrived - verbs->granted == plan->slots;
-    if (owed < (starved ? 1 : plan->credit_batch) || verbs->peer_closing ||
+    if (!owed || !(starved || batch_is_owed(verbs)) || verbs->peer_closing ||
         verbs->credits_posted - verbs->credits_retired == plan->control_room)
         return;
     verbs->granted += owed;
     verbs->credits_posted++;
+    verbs->two_way = false;
     struct ibv_send_wr request = {
         .wr_id = id_of(ID_CREDIT, verbs->credits_posted),
         .opcode = IBV_WR_SEND_WITH_IMM,
@@ -247,8 +254,7 @@ static int verbs_flush(struct lane *lane) {
         return lane->failure;
     if (verbs->posted != verbs->published)
         post_messages(verbs);
-    if (verbs->released != verbs->granted)
-        post_credits(verbs);
+    post_credits(verbs);
     return lane->failure;
 }
 
@@ -313,7 +319,7 @@ static int verbs_release(struct lane *lane) {
     verbs->inbound[verbs->released++ % verbs->plan.slots] = 0;
     if (verbs->horizon < verbs->released + verbs->plan.slots)
         extend_horizon(verbs);
-    if (verbs->released - verbs->granted >= verbs->plan.credit_batch)
+    if (batch_is_owed(verbs))
         verbs_flush(lane);
     return LB_OK;
 }

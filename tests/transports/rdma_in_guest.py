@@ -132,7 +132,7 @@ def test_the_peer_reaches_one_ring_in_one_way(connections, verb, opcode, ring, o
 
 
 def test_a_round_trip_sends_no_credits_of_its_own():
-    with pair("loop=python", "loop=python") as (near, far):
+    with pair("loop=python", "loop=python", slots=2) as (near, far):
         for _ in range(40):
             near.send(b"ping")
             far.send(far.recv())

@@ -66,8 +66,8 @@ class Shape:
 
     @property
     def credit_batch(self) -> int:
-        """Above 1 where the ring allows, so that a round trip sends no credits of their own."""
-        return max(self.slots // 4, 2 if self.slots > 2 else 1)
+        """An end that is sending too waits for one more, so round trips need no extra packet."""
+        return max(self.slots // 4, 1)
 
     @property
     def data_room(self) -> int:

@@ -43,7 +43,7 @@ class PyverbsLink(Link):
         self._ready: dict[int, int] = {}
         self._pulling: dict[int, int] = {}
         self._asleep, self._rung = [False, False], [False, False]
-        self._peer_closing = self._peer_gone = False
+        self._two_way = self._peer_closing = self._peer_gone = False
         self._failure: LanebenchError | None = None
 
         # Making a work request costs more than posting it, so each slot keeps its last.
@@ -86,6 +86,7 @@ class PyverbsLink(Link):
         request.imm_data = htonl(size << CREDIT_BITS | credits)
         self._granted += credits
         self._posted += 1
+        self._two_way = True
         self._call(self._queues.qps[message % self._qps].post_send, request)
         self._raise_failure()
 
@@ -93,12 +94,13 @@ class PyverbsLink(Link):
         owed = self._released - self._granted
         starved = self._arrived - self._granted == self._slots
         if (
-            owed >= (1 if starved else self._credit_batch)
+            owed >= (1 if starved else self._credit_batch + self._two_way)
             and not (self._peer_closing or self._failure)
             and self._credits_posted - self._credits_retired < self._queues.shape.control_room
         ):
             self._granted += owed
             self._credits_posted += 1
+            self._two_way = False
             request, unsignalled = self._credit, self._credits_posted % SIGNAL_EVERY
             request.wr_id, request.imm_data = self._credits_posted << 2 | _CREDIT, htonl(owed)
             request.send_flags = 0 if unsignalled else self._ibv.IBV_SEND_SIGNALED
