@@ -75,6 +75,7 @@ def test_the_two_data_paths_talk_to_each_other_between_nodes():
     ]
 
 
+@pytest.mark.full
 def test_a_sender_that_exits_at_once_still_delivers_what_must_be_pulled():
     sender = """
         import lanebench

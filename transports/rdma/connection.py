@@ -55,7 +55,7 @@ class Connection:
         for bell in self.bells:
             resources.callback(os.close, bell)
 
-        peer = Card.parse(self._exchange(asdict(self.queues.card())), len(self.queues.qps))
+        peer = Card.parse(self._exchange(asdict(self.queues.card)), len(self.queues.qps))
         if peer is None:
             raise wire.garbage("an impossible description of its queue pairs")
         self.queues.connect(peer)
@@ -128,7 +128,7 @@ class Connection:
 
     def report(self) -> Report:
         queues, choice, link = self.queues, self.queues.choice, self.queues.link
-        ours, peer, name = queues.card(), queues.peer, choice.device.name
+        ours, peer, name = queues.card, queues.peer, choice.device.name
         risen = health.rises(self._counters, self._read_counters())
         loopback = (ours.gid, ours.lid) == (peer.gid, peer.lid)
         facts = {

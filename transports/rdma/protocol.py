@@ -36,6 +36,7 @@ _SAME = "Check that both ends run the same lanebench."
 # By the values of enum ibv_wc_status.
 _FAILURES = {
     1: ("a message was longer than its slot", _SAME),
+    2: ("our device could not send", _FABRIC),
     4: ("the device could not reach our own memory", "Look in dmesg for IOMMU faults."),
     5: ("the queue pair went into its error state", _FABRIC),
     9: ("the peer's device refused a request as invalid", _SAME),

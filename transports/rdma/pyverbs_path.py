@@ -43,7 +43,7 @@ class PyverbsLink(Link):
         self._ready: dict[int, int] = {}
         self._pulling: dict[int, int] = {}
         self._asleep, self._rung = [False, False], [False, False]
-        self._two_way = self._peer_closing = self._peer_gone = False
+        self._closed = self._two_way = self._peer_closing = self._peer_gone = False
         self._failure: LanebenchError | None = None
 
         # Making a work request costs more than posting it, so each slot keeps its last.
@@ -126,6 +126,8 @@ class PyverbsLink(Link):
             self._extend_horizon()
 
     def arm(self, sending: bool) -> list[tuple[int, int]] | None:
+        if self._closed:  # by another thread, during wait_any
+            return None
         bell = self._connection.bells[sending]
         if self._rung[sending]:
             os.eventfd_read(bell)
@@ -158,6 +160,7 @@ class PyverbsLink(Link):
     def close(self) -> None:
         self._progress()
         over = self._peer_closing or self._failure
+        self._closed = True
         self._connection.close(self._credited != self._posted and not over)
 
     def _has_room(self) -> bool:

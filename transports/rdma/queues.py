@@ -119,6 +119,7 @@ class Queues:
         self._psn = int.from_bytes(os.urandom(3))
         with self._explaining():
             self._open(resources.enter_context)
+        self.card = self._describe()
 
     def _open(self, own: Any) -> None:
         ibv, shape, cq = discovery.enums(), self.shape, discovery.load("cq")
@@ -177,7 +178,7 @@ class Queues:
                 ) from error
             raise LanebenchError(f"{where}: {error}.", "Run `lanebench doctor` there.") from error
 
-    def card(self) -> Card:
+    def _describe(self) -> Card:
         choice, verb = self.choice, self.shape.verb
         rings = {
             "write": (self.in_address, self.in_region.rkey),
@@ -204,7 +205,7 @@ class Queues:
         )
 
     def connect(self, peer: Card) -> None:
-        ours = self.card()
+        ours = self.card
         if ours.ethernet != peer.ethernet:
             raise ConfigurationError(
                 f"of {ours.path} and {peer.path}, one is InfiniBand and one is RoCE.",
@@ -253,7 +254,7 @@ class Queues:
 
     def unreachable(self, detail: str) -> LanebenchError:
         return UnreachableError(
-            f"TCP connects, but RDMA from {self.card().path} does not reach {self.peer.path}: "
+            f"TCP connects, but RDMA from {self.card.path} does not reach {self.peer.path}: "
             f"{detail}.",
             "Choose ports and GIDs on one network (--device, --gid-index; `lanebench doctor` lists "
             "them), and let UDP port 4791 through for RoCE v2.",
