@@ -1,11 +1,15 @@
 """`lanebench lab`: real verbs between two Soft-RoCE guests."""
 
 import json
+import signal
 import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from lanebench.tools import flags as run_flags
+from lanebench.tools.flags import Job, Json, with_settings
 
 lab = typer.Typer(
     help="Run real verbs without an RDMA card, in two Soft-RoCE guests.",
@@ -32,6 +36,35 @@ def setup(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] =
     else:
         print(f"The lab is ready: Linux {assets.modules.name}, in {assets.cache}.")
         print("Try: lanebench lab exec -- ibv_devinfo")
+
+
+@lab.command()
+@with_settings(without=("peer", "token_file"))
+def run(job: Job = None, accel: Accel = "tcg", as_json: Json = False, **flags: object) -> None:
+    """Serve in one guest, run in the other, and bring the record back.
+
+    It takes the flags of `lanebench run`. Here the defaults are --transport tcp,rdma, --repeat 1
+    and --timeout 60s. The results are emulated, and say nothing about hardware.
+    """
+    given, values = run_flags.read(job, flags)
+    from lanebench.tools.lab.two_nodes import LabRun
+    from lanebench.tools.views import terminal
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    this = LabRun(given, values.get("out"), accel)
+    try:
+        status = this.measure()
+    except KeyboardInterrupt:
+        status = 130
+    if this.record["results"]:
+        if as_json:
+            print(json.dumps(this.record))
+        else:
+            terminal.show(this.record)
+        sys.stdout.flush()
+        terminal.show_problems(this.record, with_failures=as_json)
+        print(f"The record is in {this.folder.path}", file=sys.stderr)
+    raise typer.Exit(status)
 
 
 @lab.command("exec", context_settings={"allow_interspersed_args": False})

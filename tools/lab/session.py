@@ -5,7 +5,7 @@ import socket
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from lanebench.errors import UnavailableError, UsageError
 from lanebench.tools.lab.guest import Guest
 from lanebench.tools.lab.machine import Machine, Topology
 from lanebench.tools.lab.provision import setup
+from lanebench.transports.rdma import native_path
 from lanebench.units import GIB, MIB, format_size
 
 
@@ -41,6 +42,8 @@ def boot(
     topology = cpus if isinstance(cpus, Topology) else Topology(cores=cpus)
     _check(guests, memory_bytes, accel, shared)
     assets = setup()
+    with suppress(UnavailableError):
+        native_path.library()  # compiled here, as a guest is slow at it and forgets the result
     with ExitStack() as stack:
         if shared is None:
             # Open to every user in a guest, and closed to the host's by its private parent.
