@@ -7,7 +7,7 @@ from lanebench.tools.peers._programs import client_output, find, free_port
 from lanebench.tools.peers.harness import Bench, Rival, Target
 from lanebench.units import KIB, MIB, format_bandwidth, format_size, format_time
 
-_TUNINGS = ({}, {"UCX_RNDV_THRESH": "inf"})
+_TUNINGS: tuple[dict[str, str], ...] = ({}, {"UCX_RNDV_THRESH": "inf"})
 #: Size, the messages that take about a tenth of a second, and the least ratio that we aim for.
 _STREAMS = ((64, 2_000_000, 4), (64 * KIB, 20_000, 1.25), (MIB, 1500, 1.15))
 
