@@ -1,6 +1,5 @@
 """Which results may be ranked against each other, and which of them wins."""
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,9 +14,12 @@ CONTEST_KEYS = (
     *("layer", "workload", "loop", "emulated", "size_bytes", "depth", "payload", "rate"),
     *("think_time_s", "clients", "server_threads", "cpus", "memory", "peer", "store", "rows"),
     *("value_size_bytes", "batch", "dist", "read_ratio", "keys", "trace", "coalesce_bytes"),
+    *("inject", "inject_s"),
 )
 #: What makes one lane of a contest differ from another, beside its transport.
 LANE_KEYS = ("wait", "verb", "rpc_mode", "slots", "mtu", "qps")
+#: Floors further apart than this factor are different conditions.
+FLOOR_TOLERANCE = 1.3
 
 
 @dataclass(frozen=True)
@@ -51,15 +53,40 @@ def trial_headlines(result: Result) -> list[float]:
     return [value for value in values if value]
 
 
-def contests(results: Iterable[Result]) -> list[list[Result]]:
-    """The results that were measured, in groups of like with like. `null` goes nowhere."""
-    groups: dict[str, list[Result]] = {}
+def settings(result: Result, keys: Iterable[str]) -> tuple[object, ...]:
+    """The values of these keys, in a form that can be hashed."""
+    values = map(result.get, keys)
+    return tuple([repr(each) if isinstance(each, list | dict) else each for each in values])
+
+
+def grouped(results: Iterable[Result], keys: Sequence[str]) -> list[list[Result]]:
+    """In groups that agree on every key, in the order of the record."""
+    groups: dict[tuple[object, ...], list[Result]] = {}
     for result in results:
-        ranked = result["layer"] != STORAGE and result.get("transport") != "null"
-        if ranked and result["status"] == "ok" and headline(result, by_latency(result)):
-            key = json.dumps([result.get(name) for name in CONTEST_KEYS])
-            groups.setdefault(key, []).append(result)
+        groups.setdefault(settings(result, keys), []).append(result)
     return list(groups.values())
+
+
+def measured(results: Iterable[Result]) -> list[Result]:
+    """Those with a headline figure, but for `null`, which carries nothing anywhere."""
+    return [
+        result
+        for result in results
+        if result["status"] == "ok"
+        and result.get("transport") != "null"
+        and headline(result, by_latency(result))
+    ]
+
+
+def contests(results: Iterable[Result]) -> list[list[Result]]:
+    """The lanes that were measured, in groups of like with like."""
+    return grouped((each for each in measured(results) if each["layer"] != STORAGE), CONTEST_KEYS)
+
+
+def floors_differ(contest: Sequence[Result]) -> bool:
+    """Whether the lanes found the same CPUs nearer or further apart, as a host moved them."""
+    floors_ns = [result["floor_ns"] for result in contest if result.get("floor_ns")]
+    return bool(floors_ns) and max(floors_ns) > FLOOR_TOLERANCE * min(floors_ns)
 
 
 def judge(contest: Sequence[Result]) -> Verdict:

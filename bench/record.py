@@ -13,6 +13,8 @@ STATUSES = (
     *("ok", "skipped", "startup", "reachability", "configuration"),
     *("timeout", "oom", "peer_lost", "corrupt"),
 )
+#: Of a training step, in `model.phases_ms`.
+PHASES = ("prepare", "lookup", "pooling", "dense", "backward", "update")
 _LARGEST = 1e30  # so that sums and products of figures stay finite
 _REMEDY = "Give the folder or the run.json that `lanebench run` wrote, unedited."
 
@@ -31,14 +33,26 @@ _RESULT = {
     **dict.fromkeys(("layer", "transport", "workload", "loop", "wait", "placement"), str),
     **dict.fromkeys(("payload", "verb", "store", "dist", "status", "message"), str),
     **dict.fromkeys(("depth", "size_bytes", "batch", "clients", "value_size_bytes", "rows"), int),
+    **dict.fromkeys(("retention_of", "retention_note", "inject", "trace", "keys", "peer"), str),
+    **dict.fromkeys(("rate", "inject_s", "warmup_s", "think_time_s", "coalesce_bytes"), float),
     **_FIGURES,
+    "ci95": dict.fromkeys(("p50_ns", "ops_per_s", "bytes_per_s", "keys_per_s"), ([float],)),
+    "percentiles_ns": ([[float]],),
+    "below_resolution": ([str],),
+    "stage_notes": dict.fromkeys(_STAGES, str),
+    "model": {
+        "phases_ms": dict.fromkeys(PHASES, float),
+        **dict.fromkeys(("read_rows_per_s", "write_rows_per_s"), float),
+    },
+    "trace_file": dict,
+    "cluster": dict,
     "cpus": ([(int, [int], type(None))],),
     "emulated": bool,
     "warnings": _WARNINGS,
     "trials": [_FIGURES],
 }
 _RECORD = {
-    "goal": str,
+    **dict.fromkeys(("goal", "started"), str),
     "command": (str, [str]),
     "git": (dict, str),
     "hosts": ([dict], dict),
@@ -153,6 +167,8 @@ def _check_keys(value: dict[str, Any], shapes: dict[str, Any]) -> None:
                 raise _FlawError(f"is none of {', '.join(STATUSES)}")
             if key == "cpus" and len(value[key]) != 2:
                 raise _FlawError("should be a client's and a server's")
+            if key == "percentiles_ns" and any(len(point) != 2 for point in value[key]):
+                raise _FlawError("should hold pairs of a percent and a time")
         except _FlawError as flaw:
             flaw.where = f".{key}{flaw.where}"
             raise
