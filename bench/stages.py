@@ -88,6 +88,8 @@ def split(
             stamps_ns[stage] = stamps_ns.get(stage, 0) + added_ns
     if case.layer != STORAGE and registry.load(case.transport).capabilities.kernel_copies:
         notes["copy"] = "the calls that move bytes, which include the kernel's network stack"
+    if case.layer != STORAGE:
+        notes |= registry.load(case.transport).capabilities.stage_notes
 
     stages, stamps = _shown(client, absent), _shown(stamps_ns, absent)
     own_absent = _absent(case, False, False)

@@ -36,6 +36,8 @@ class Capabilities:
     hidden_stages: Mapping[str, str] = field(default_factory=dict)
     #: Whether the transport serialises messages, and so has a `codec` stage.
     codec: bool = False
+    #: What a stage holds, where that is not the usual.
+    stage_notes: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

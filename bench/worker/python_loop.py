@@ -1,6 +1,9 @@
 """The Python loop: a channel's public calls, around the same workload steps as the native loop."""
 
+import functools
 import math
+import queue
+import threading
 import time
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +13,7 @@ from lanebench.bench.worker.common import Buffer, wrong_payload
 from lanebench.errors import DeadlineError
 from lanebench.native.core import Probe, ffi, lib
 from lanebench.transports.channel import Channel, timeout_error, wait_any
+from lanebench.transports.shortcuts import Asking, Handler, Handling
 
 
 class ClientLoop:
@@ -33,9 +37,12 @@ class ClientLoop:
             lib.NEXT_OVER,
             lib.NEXT_EARLY,
         )
+        send: Callable[[int, float | None], None]
         send = self._send_in_place if self._in_place else self._send
         receive, step = self._receive, self._inline_step
         alone = self._case.depth == 1 or client.one_way
+        if isinstance(self._channel, Asking) and alone and not client.one_way:
+            send = functools.partial(self._ask, self._channel._ask)
         while (size := next_size(client)) != over:
             if size >= 0:
                 # With replies outstanding, waiting for a slot alone could deadlock.
@@ -49,6 +56,12 @@ class ClientLoop:
             else:
                 self._receive_until_due()
         self._exchange_markers()
+
+    def _ask(self, ask: Callable[[memoryview], bytes], size: int, timeout: float | None) -> None:
+        lib.client_write(self._client, self._outbox.pointer, size)
+        reply = ask(self._outbox.view[:size])
+        if lib.client_read(self._client, reply, len(reply)):
+            raise wrong_payload()
 
     def _send(self, size: int, timeout: float | None) -> None:
         lib.client_write(self._client, self._outbox.pointer, size)
@@ -125,6 +138,9 @@ class ServerLoop:
 
     def run(self) -> None:
         open_channels = list(self._sessions)
+        if all(isinstance(channel, Handling) for channel in open_channels):
+            self._run_in_handlers()
+            return
         while len(open_channels) > 1:
             for channel in wait_any(open_channels, math.inf):
                 if not self._serve(channel):
@@ -138,6 +154,32 @@ class ServerLoop:
         if self.probe:
             self.probe.pointer.last_ns = time.monotonic_ns()
         self._serve(next(iter(self._sessions)))
+
+    def _run_in_handlers(self) -> None:
+        turn, outcomes = threading.Lock(), queue.SimpleQueue[Exception | None]()
+        for channel, (session, own) in self._sessions.items():
+            assert isinstance(channel, Handling)
+            channel._handle(
+                Handler(functools.partial(self._step, session, own), turn, outcomes.put)
+            )
+        for _ in self._sessions:
+            if error := outcomes.get():
+                raise error
+
+    def _step(
+        self, session: Any, own: Buffer, request: bytes
+    ) -> tuple[bytes | memoryview | None, bool]:
+        """The framework has already copied the request out, into bytes of our own."""
+        if lib.server_accept(self._server, session, request, len(request)):
+            raise wrong_payload()
+        if (reply_size := session.reply_size) == lib.NO_REPLY:
+            return None, False
+        if reply_size > len(own.view) or lib.server_answer(self._server, session, own.pointer):
+            raise wrong_payload()
+        if self._has_store and self.probe:
+            self.probe.mark("serve")
+        echoed = not self._has_store and reply_size == len(request)
+        return request if echoed else own.view[:reply_size], session.ended
 
     def _serve(self, channel: Channel) -> bool:
         """Serve one message. False if it ended the pass."""

@@ -10,6 +10,7 @@ from lanebench.bench.worker.common import CHUNK_NS, Buffer
 from lanebench.bench.workloads.base import Pass, Service
 from lanebench.native.core import Probe, ffi, lib
 from lanebench.transports.channel import Channel
+from lanebench.transports.shortcuts import HandlingNatively
 from lanebench.transports.wire import Frame
 
 
@@ -84,6 +85,11 @@ class ServerThread:
 
     def _run_native(self) -> None:
         result = lib.LB_TIMEOUT
+        if isinstance(first := self._channels[0], HandlingNatively):
+            servers = [ffi.new("struct server *", self.struct[0]) for _ in self._channels]
+            for index, server in enumerate(servers):
+                server.sessions, server.session_count = self._sessions + index, 1
+            result, self.struct.culprit = first._serve(self._channels, servers)
         while result == lib.LB_TIMEOUT:
             result = lib.server_run(self.struct, time.monotonic_ns() + CHUNK_NS)
         if result != lib.LB_OK:
