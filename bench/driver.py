@@ -1,18 +1,19 @@
 """Runs a plan: trials of all its cases in turn, round after round, into one record."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
 from lanebench import __version__
-from lanebench.bench import host, results, workloads
+from lanebench.bench import host, numa, results, workloads
 from lanebench.bench.case import Case
 from lanebench.bench.peer import Peer
 from lanebench.bench.plan import Plan
 from lanebench.bench.record import SCHEMA
 from lanebench.bench.record_file import RecordFolder
+from lanebench.bench.requirements import Requirement
 from lanebench.bench.results import Result, Trial
 from lanebench.bench.retention import add_retention
 from lanebench.bench.trial import run_trial
@@ -41,10 +42,24 @@ class _Lane:
 
 
 class Run:
-    """`kept` holds results from an earlier run of the plan, whose cases are not measured again."""
+    """`kept` holds results from an earlier run of the plan, whose cases are not measured again.
 
-    def __init__(self, plan: Plan, command: str, kept: Mapping[Case, Result] | None = None) -> None:
-        self.plan, self.command = plan, command
+    `describe` gives further keys for a case's result. `peer` is a connection already open.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        command: str,
+        kept: Mapping[Case, Result] | None = None,
+        describe: Callable[[Case], Result] = lambda case: {},
+        peer: Peer | None = None,
+    ) -> None:
+        numa.check(plan.cases)
+        self.plan, self.command, self._describe = plan, command, describe
+        self.requirements: Sequence[Requirement] = ()
+        #: Further keys for the record.
+        self.notes: dict[str, Any] = {}
         self.folder: RecordFolder | None = None
         self.save_error: OSError | None = None
         self._lanes = [_Lane(case, plan.obstacles.get(case)) for case in plan.cases]
@@ -54,26 +69,38 @@ class Run:
         self._hosts = [{"role": "local", **host.describe(plan.topology)}]
         self._git = host.git_state()
         self._started = datetime.now(UTC).isoformat(timespec="seconds")
-        self._peer: Peer | None = None
+        self._peer = peer
+        if peer:
+            self._hosts.append({"role": "peer", **peer.facts})
         self._unreachable: LanebenchError | None = None
         self._save_at = 0.0
         for lane in self._lanes:
             if lane.error and not lane.kept:
                 self._conclude(lane)
 
-    def measure(self, on_progress: OnProgress = lambda done, total, case: None) -> None:
-        """However this ends, the folder has what was measured."""
-        total = sum(lane.owed() for lane in self._lanes)
+    def measure(
+        self,
+        on_progress: OnProgress = lambda done, total, case: None,
+        batches: Sequence[Sequence[Case]] = (),
+    ) -> None:
+        """However this ends, the folder has what was measured.
+
+        Each of `batches` is finished before the next begins. By default, the plan is one batch.
+        """
+        done, total = 0, sum(lane.owed() for lane in self._lanes)
+        lanes = {lane.case: lane for lane in self._lanes}
+        if self._peer and time.monotonic() - self._peer.heard_at > self._peer.silence_s / 2:
+            self._peer.close()  # planning took so long that the peer may have given up
         try:
-            while waiting := [lane for lane in self._lanes if lane.owed()]:
-                done = total - sum(lane.owed() for lane in waiting)
-                for lane in waiting:
-                    on_progress(done, total, lane.case)
-                    done += lane.owed()
-                    self._try(lane)
-                    done -= lane.owed()
-                    if time.monotonic() >= self._save_at:
-                        self._save()
+            for batch in batches or [self.plan.cases]:
+                while waiting := [lanes[case] for case in batch if lanes[case].owed()]:
+                    for lane in waiting:
+                        on_progress(done, total, lane.case)
+                        done += lane.owed()
+                        self._try(lane)
+                        done -= lane.owed()
+                        if time.monotonic() >= self._save_at:
+                            self._save()
         finally:
             if self._peer:
                 self._peer.close()
@@ -103,6 +130,8 @@ class Run:
             "git": self._git,
             "hosts": self._hosts,
             "warnings": results.as_warnings(warnings),
+            "requirements": [each.judge(found) for each in self.requirements],
+            **self.notes,
             "results": found,
         }
 
@@ -145,12 +174,14 @@ class Run:
         )
         given = self.plan.inputs[case.workload]
         emulated = any(facts["emulated"] for facts in self._hosts)
-        base = results.blank(case, placement, emulated) | dict(given.facts)
+        base = results.blank(case, placement, emulated) | dict(given.facts) | self._describe(case)
         if lane.error:
             lane.result = results.failed(base, lane.error)
             return
         facts = self._hosts[-1 if case.peer else 0]
         warnings = workloads.load(case.workload).warnings(case, given, facts["l3_bytes"])
+        if lane.owed():
+            warnings = [*warnings, ("unfinished", "the run ended before all its trials were made.")]
         # Until its second try is over, a trial that was set aside is better than none.
         trials, set_aside = (lane.trials, lane.set_aside) if lane.trials else (lane.set_aside, [])
         lane.result = results.combine(base, trials, set_aside, warnings)

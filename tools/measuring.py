@@ -5,7 +5,7 @@ import json
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from rich.console import Console
@@ -13,20 +13,22 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from lanebench.bench.case import Case
 from lanebench.bench.driver import OnProgress, Run
-from lanebench.tools.views import terminal
+from lanebench.tools.views import limits, terminal
 from lanebench.units import format_size
 
 Show = Callable[[Mapping[str, Any]], None]
 
 
-def carry_out(run: Run, as_json: bool, show: Show = terminal.show) -> int:
+def carry_out(
+    run: Run, as_json: bool, show: Show = terminal.show, batches: Sequence[Sequence[Case]] = ()
+) -> int:
     """Measure, print what there is even after Ctrl-C, and return the exit status."""
     interrupted = False
     signal.signal(signal.SIGTERM, _interrupt)
     signal.signal(signal.SIGINT, _interrupt)
     try:
         with _progress() as on_progress:
-            run.measure(on_progress)
+            run.measure(on_progress, batches)
     except KeyboardInterrupt:
         interrupted = True
     record = run.record()
@@ -36,6 +38,11 @@ def carry_out(run: Run, as_json: bool, show: Show = terminal.show) -> int:
         show(record)
     sys.stdout.flush()
     terminal.show_problems(record, with_failures=as_json)
+    verdicts = limits.sentences(record)
+    for met, sentence in verdicts:
+        out = terminal.console(sys.stderr if as_json else sys.stdout)
+        terminal.say(out, sentence, "green" if met else "bold red")
+    sys.stdout.flush()
     folder = run.folder.path if run.folder else ""
     if run.save_error:
         print(
@@ -45,7 +52,11 @@ def carry_out(run: Run, as_json: bool, show: Show = terminal.show) -> int:
         )
     else:
         print(f"{'Interrupted. ' * interrupted}The record is in {folder}", file=sys.stderr)
-    return 130 if interrupted else int(run.failed() or bool(run.save_error))
+    if interrupted:
+        return 130
+    if run.failed() or run.save_error:
+        return 1
+    return 0 if all(met for met, _ in verdicts) else 3
 
 
 def _interrupt(number: int, frame: object) -> None:

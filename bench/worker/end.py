@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Protocol
 
-from lanebench.bench import lanes, workloads
+from lanebench.bench import lanes, numa, workloads
 from lanebench.bench.case import MODEL, STORAGE, Case
 from lanebench.bench.limits import Disturbance, read_text
 from lanebench.bench.worker.client import Client, Storage
@@ -36,6 +36,7 @@ class End:
         self._open = ExitStack()
         self._channels: list[Channel] = []
         self._facts: dict[str, Any] = {}
+        self._binding: numa.Binding | None = None
         self._runner: Runner
 
     def prepare(
@@ -48,7 +49,11 @@ class End:
         self._data = self._take_memory(mmap.PROT_READ) if self._descriptors else memoryview(b"")
         if role == "server" or not lanes.has_server(self._case):
             self._workload.check_server(self._case)
-            self._service = self._workload.service(self._case)
+            self._binding = numa.Binding(self._case, self._cpus[0])
+            with self._binding.allocating():
+                self._service = self._workload.service(self._case)
+            for store in self._service._kept:
+                self._binding.hold("table", getattr(store, "rows", None))
             self._facts |= self._service.facts
         if self._case.layer == STORAGE:
             self._runner = Storage(self._case, self._service, self._data, tuple(self._cpus))
@@ -99,9 +104,11 @@ class End:
         reports = [channel._report() for channel in self._channels] or [Report()]
         warnings = Disturbance.read(self._cpus).warnings_since(self._disturbance)
         peak = re.search(r"VmHWM:\s*(\d+)", read_text(Path("/proc/self/status")))
+        pages, misplaced = self._binding.report() if self._binding else ({}, [])
+        warnings += misplaced
         return {
             "cpus": self._cpus,
-            "facts": self._facts,
+            "facts": self._facts | pages,
             "lane": dict(reports[0].facts),
             "warnings": [*warnings, *(each for report in reports for each in report.warnings)],
             "emulated": reports[0].emulated,
@@ -118,7 +125,11 @@ class End:
         return channel
 
     def _accept(self) -> Server:
-        channels = [self._keep(self._listener.accept()) for _ in range(self._case.clients)]
+        assert self._binding
+        with self._binding.allocating():
+            channels = [self._keep(self._listener.accept()) for _ in range(self._case.clients)]
+        for channel in channels:
+            self._binding.hold("ring", getattr(channel, "_memory", None))
         return Server(self._case, self._service, channels, tuple(self._cpus))
 
     def _take_memory(self, protection: int) -> memoryview:
