@@ -1,0 +1,5 @@
+from lanebench.transports.conformance import Conformance
+
+
+class TestZeroMq(Conformance):
+    transport = "zeromq"

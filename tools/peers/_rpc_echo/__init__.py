@@ -1,0 +1,1 @@
+"""Minimal echo programs, written directly on each framework."""
