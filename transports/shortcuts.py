@@ -13,7 +13,7 @@ from typing import Any
 
 class Asking(ABC):
     @abstractmethod
-    def _ask(self, request: memoryview) -> bytes:
+    def _ask(self, request: bytes) -> bytes:
         """Send, and return the reply, with nothing else in flight. A timeout ends the channel."""
 
 

@@ -29,6 +29,7 @@ class ClientLoop:
         self._channel, self._client, self._case = channel, client, case
         self._outbox, self._inbox, self._inline_step = outbox, inbox, inline_step
         self._in_place = case.payload == "inplace"
+        self._request = b""
 
     def run(self) -> None:
         client, next_size, over, early = (
@@ -57,9 +58,15 @@ class ClientLoop:
                 self._receive_until_due()
         self._exchange_markers()
 
-    def _ask(self, ask: Callable[[memoryview], bytes], size: int, timeout: float | None) -> None:
-        lib.client_write(self._client, self._outbox.pointer, size)
-        reply = ask(self._outbox.view[:size])
+    def _ask(self, ask: Callable[[bytes], bytes], size: int, timeout: float | None) -> None:
+        if size > 1 and size == len(self._request):
+            # Protobuf takes only bytes, so ours are rewritten in place to spare it a further copy.
+            # Shorter ones are shared by the whole interpreter.
+            lib.client_write(self._client, ffi.from_buffer(self._request), size)
+        else:
+            lib.client_write(self._client, self._outbox.pointer, size)
+            self._request = bytes(self._outbox.view[:size])
+        reply = ask(self._request)
         if lib.client_read(self._client, reply, len(reply)):
             raise wrong_payload()
 

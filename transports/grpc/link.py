@@ -6,6 +6,7 @@ import select
 import threading
 from abc import abstractmethod
 from contextlib import ExitStack
+from typing import Any
 
 from lanebench.errors import CorruptError, LanebenchError, PeerLostError
 from lanebench.native.core import STAGES, private_memory
@@ -48,7 +49,7 @@ class GrpcLink(Link, rpc.End):
     def _cancel(self) -> None:
         """End the calls that are open."""
 
-    def ask(self, request: memoryview) -> bytes:
+    def ask(self, request: bytes) -> bytes:
         raise NotImplementedError
 
     def handle(self, handler: Handler) -> None:
@@ -163,8 +164,12 @@ class GrpcLink(Link, rpc.End):
         return parcel
 
     def _encode(self, payload: bytes | memoryview) -> bytes:
+        return self._serialise(
+            Message(payload=bytes(payload), number=self._sent + 1, key=self._key)
+        )
+
+    def _serialise(self, message: Any) -> bytes:
         self._sent += 1
-        message = Message(payload=bytes(payload), number=self._sent, key=self._key)
         if probe := self.probe:
             probe.mark("copy")
         data: bytes = message.SerializeToString()
@@ -172,7 +177,7 @@ class GrpcLink(Link, rpc.End):
             probe.mark("codec")
         return data
 
-    def _encode_request(self, request: memoryview) -> bytes:
+    def _encode_request(self, request: bytes) -> bytes:
         """As `_encode`, with the marks and delays that LinkChannel.send would add."""
         if not (probe := self.probe):
             return self._encode(request)
@@ -203,7 +208,10 @@ class GrpcLink(Link, rpc.End):
     def _step(self, handler: Handler, parcel: Parcel) -> tuple[bytes | None, bool]:
         """The reply, serialised, and whether the pass has ended."""
         with handler.turn:
-            reply, ended = handler.step(self._decode(parcel))
+            reply, ended = handler.step(request := self._decode(parcel))
+            if reply is request:  # an echo sends back the message that it has
+                parcel[0].number, parcel[0].key = self._sent + 1, self._key
+                return self._serialise(parcel[0]), ended
             return None if reply is None else self._encode(reply), ended
 
 
@@ -227,7 +235,7 @@ class GrpcChannel(LinkChannel, Asking, Handling):
             self._closed = True
         self._resources.close()
 
-    def _ask(self, request: memoryview) -> bytes:
+    def _ask(self, request: bytes) -> bytes:
         return self._link.ask(request)
 
     def _handle(self, handler: Handler) -> None:

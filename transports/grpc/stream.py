@@ -54,7 +54,7 @@ class StreamLink(GrpcLink):
         watched = super().arm(sending)
         return None if sending and self._has_room() else watched
 
-    def ask(self, request: memoryview) -> bytes:
+    def ask(self, request: bytes) -> bytes:
         self._deadline = time.monotonic() + self.options.timeout_s
         self._outbox.put(self._encode_request(request))
         parcel = self._read_directly()

@@ -28,7 +28,7 @@ class Caller(GrpcLink):
         self._most_calls = min(options.slots, MAX_CALLS)
         self._timeout_s = min(options.timeout_s, 1e6)
 
-    def ask(self, request: memoryview) -> bytes:
+    def ask(self, request: bytes) -> bytes:
         try:
             parcel = self._put(self._encode_request(request), self._timeout_s)
         except grpc.RpcError as error:
