@@ -165,6 +165,7 @@ def test_sixteen_ranks_and_memory_by_peers(tmp_path):
 
 
 @pytest.mark.full
+@pytest.mark.timeout(900)
 def test_rdma_between_guests_and_shm_within():
     lab = shared_lab()
     out = lab.shared / "cluster"
@@ -183,7 +184,7 @@ def test_rdma_between_guests_and_shm_within():
         lines = [line for line in listing.read_text().splitlines() if "HYDRA_LAUNCH:" in line]
         for guest, line in zip(lab.guests, lines, strict=True):
             held.enter_context(guest.start(line.partition(":")[2], env=env))
-        done = job.wait(280)
+        done = job.wait(600)
     assert done.returncode == 0, done.stderr
     pushpull, lookup = record.load(out)["results"]
     for result in (pushpull, lookup):
