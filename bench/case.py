@@ -106,7 +106,7 @@ class Case:
         for name, (least, most) in LIMITS.items():
             value = getattr(self, name)
             if value is not None and not least <= value <= most:
-                raise UsageError(f"{name} cannot be {value}.", f"Use {least:g} to {most:g}.")
+                raise UsageError(f"{name} cannot be {value}.", f"Use {least:.16g} to {most:.16g}.")
 
     def need(self, name: str) -> Any:
         """A setting that this case's workload or transport must have."""

@@ -29,6 +29,7 @@ _STAGE_FIGURES = (
 )
 _STORE_BOUND_SHARE = 0.7
 _RATE_REACHED = 0.95
+_LEAST_FOR_P99 = 100
 
 
 @dataclass(frozen=True)
@@ -75,8 +76,11 @@ def reduce(case: Case, measured: Measured) -> Trial:
     headline, stamped = measured.clients["headline"], measured.clients["stamped"]
     client, server = measured.client_reports[0], measured.server_report
     ops, window_s, stamped_ops = _ops(case, headline), _window_s(headline), _ops(case, stamped)
+    if case.rate:  # the first request is due at once, but it too stands for a gap
+        window_s = max(window_s, ops / case.rate)
     timed = measured.clients.get("timed", headline)
     histogram = Histogram.merge(Histogram.from_json(each["histogram"]) for each in timed)
+    gap_s = _window_s(stamped) / stamped_ops - window_s / ops
     floors_ns = [floor_ns for floor_ns in measured.floors_ns if floor_ns]
     moved_bytes = (
         _total(headline, "bytes") if case.store or case.trace else ops * case.need("size_bytes")
@@ -93,7 +97,7 @@ def reduce(case: Case, measured: Measured) -> Trial:
         "floor_ns": statistics.mean(floors_ns) if floors_ns else None,
         "floors_ns": measured.floors_ns,
         "floor_moved": _spread(floors_ns) > FLOOR_TOLERANCE,
-        "stamp_gap_ns": (_window_s(stamped) / stamped_ops - window_s / ops) * 1e9 * len(headline),
+        "stamp_gap_ns": None if case.rate else gap_s * 1e9 * len(headline),
         **stages.split(
             case,
             stamped,
@@ -219,6 +223,10 @@ def _doubts(result: Result) -> Iterable[tuple[str, str]]:
             "rate_not_reached",
             ("the lane fell behind --rate, so its latency is queueing, and grows with time."),
         )
+    if result["latency_ns"]["p99"] and sum(trial["ops"] for trial in trials) < _LEAST_FOR_P99:
+        yield "few_samples", "p99 rests on too few operations. Raise --duration or --count."
+    if result["think_time_s"] and result["depth"] > 1:
+        yield "thinking", "latency includes replies' wait while the client thinks about others."
     server = result["server_stages_ns"]
     busy_ns = sum(filter(None, server.values()))
     if result["layer"] != STORAGE and (server["serve"] or 0) > _STORE_BOUND_SHARE * busy_ns:

@@ -16,20 +16,21 @@ _SAME_BELOW = {
 _BELOW = {PS: STORAGE, MODEL: PS}
 #: These may differ, if no better match was measured. The ratio then names them.
 _NAMED = {
-    PS: ("server_cpus", "peer", "memory"),
-    MODEL: ("cpus", "wait", "verb", "rpc_mode", "depth", "rate", "think_time_s", "payload", "loop"),
+    PS: ("server_cpus", "peer", "memory", "think_time_s", "inject"),
+    MODEL: ("cpus", "wait", "verb", "rpc_mode", "depth", "think_time_s", "payload", "loop"),
 }
 _ABOVE_ONE = {
     PS: "the layers are timed differently: with a transport, the client copies and checks rows on "
     "its own CPU while the store gathers the next batch",
-    MODEL: "the layers are timed differently: the ps-network case was paced or idle for part of "
+    MODEL: "the layers are timed differently: the ps-network case was thinking or idle for part of "
     "its window",
 }
 
 
 def add_retention(results: Sequence[Result]) -> None:
     """Set `retention`, `retention_of` and `retention_note` where the layer below was measured."""
-    measured = [result for result in results if result["status"] == "ok" and result["keys_per_s"]]
+    # A paced case shows the rate that was asked for, and not what its layer can do.
+    measured = [result for result in results if result["keys_per_s"] and not result["rate"]]
     for layer, below in _BELOW.items():
         bases: dict[tuple[Any, ...], list[Result]] = {}
         for result in measured:

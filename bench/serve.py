@@ -112,6 +112,7 @@ class _Session:
         self.client = Control(wire, min(hello["timeout_s"], _MOST_SILENCE_S) if sane else 10)
         self._policy, self._topology = policy, Topology.read()
         self._worker: Worker | None = None
+        self._awaiting = self._connected = False
         with contextlib.suppress(LanebenchError):
             self.client.send({"result": host.describe(self._topology)})
 
@@ -129,6 +130,7 @@ class _Session:
                 if self._worker:
                     self._worker.beat()
                     if answer := self._worker.poll():
+                        self._awaiting = False
                         self.client.send(answer)
             except Exception as error:
                 failure = explain(error)
@@ -156,9 +158,16 @@ class _Session:
             self._start(self._vet(Case.from_json(frame["case"])))
         elif isinstance(call, str) and _RELAYED.get(call) == frame.keys() - {"call"}:
             if self._worker:  # or else it has failed, and the client has been told
-                self._worker.send(frame)
+                self._relay(self._worker, call, frame)
         else:
             raise self.client.wire.garbage("a call that does not exist")
+
+    def _relay(self, worker: Worker, call: str, frame: Frame) -> None:
+        """Calls must not pile up in the worker, nor lanes beyond those that were allowed for."""
+        if self._awaiting or (call == "connect") == self._connected:
+            raise self.client.wire.garbage(f"the call {call} out of turn")
+        self._awaiting = self._connected = True
+        worker.send(frame)
 
     def _vet(self, case: Case) -> Case:
         case = replace(case, keys=None, trace=None)
@@ -191,6 +200,7 @@ class _Session:
 
     def _start(self, case: Case) -> None:
         self._worker = Worker("server", case.server_cpus, self.client.silence_s)
+        self._awaiting, self._connected = True, False
         place = {"host": self.client.wire.socket.getsockname()[0], "port": self._policy.data_port}
         roles = {"role": "server", "index": 0, "secret": self._policy.token}
         self._worker.send({"call": "prepare", "case": case.to_json(), **roles, **place})

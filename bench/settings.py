@@ -229,7 +229,9 @@ def _read(setting: Setting, text: str) -> Any:
         for value in item if isinstance(item, list) else [item]:
             if least is not None and most is not None and not least <= value <= most:
                 unit = " s" if setting.key.endswith("_s") else ""
-                raise UsageError(f"{part} is out of range.", f"Use {least:g} to {most:g}{unit}.")
+                raise UsageError(
+                    f"{part} is out of range.", f"Use {least:.16g} to {most:.16g}{unit}."
+                )
             items.append(value)
     return tuple(dict.fromkeys(items)) if setting.many else items[0]
 

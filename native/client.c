@@ -30,10 +30,11 @@ void client_begin(struct client *client, uint64_t count, uint64_t duration_ns) {
         client->probe->last_ns = client->start_ns;
 }
 
-/* Every pass sends at least one request. */
+/* Every pass sends at least one request, and time ends it only after a whole lap. */
 LB_INLINE bool sending_is_over(const struct client *client) {
+    uint64_t count = client->sent - client->first;
     return client->sent == client->limit ||
-           (client->now_ns >= client->stop_ns && client->sent != client->first);
+           (client->now_ns >= client->stop_ns && count && !(client->lap && count % client->lap));
 }
 
 int64_t client_next(struct client *client) {

@@ -21,6 +21,7 @@ struct client {
     uint64_t *began_ns; /* `depth` entries: since when each request in flight counts */
     uint64_t depth;
     uint64_t think_ns;
+    uint64_t lap;  /* requests after which the script repeats; 0 if all are alike */
     double gap_ns; /* between requests under --rate; 0 for a closed loop */
     bool timed;    /* the script's own times pace the requests */
     bool one_way;  /* requests get no reply */

@@ -43,6 +43,8 @@ class Doorway:
         self._waiting: dict[Wire, str] = {}
         #: For TCP, the host and the real port.
         self.bound = None if isinstance(address.target, str) else self._socket.getsockname()[:2]
+        if self.bound:
+            self._address = Address(join_host_port(*self.bound), self.bound)
 
     def sources(self) -> list[Wire | socket.socket]:
         """What to sleep on between calls of `try_admit`."""

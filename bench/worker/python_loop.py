@@ -105,7 +105,8 @@ class ClientLoop:
 
     def _rest(self) -> None:
         if self._case.wait != "spin":
-            time.sleep(self._until_due_s())
+            until_end_s = max(self._client.stop_ns - time.monotonic_ns(), 0) / 1e9
+            time.sleep(min(self._until_due_s(), until_end_s))
 
     def _receive_until_due(self) -> None:
         client, timeout_s = self._client, self._case.timeout_s

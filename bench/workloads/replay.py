@@ -66,6 +66,8 @@ class _ReplayScript(Script):
         offsets, edges = (ffi.from_buffer("uint64_t[]", a) for a in (self._offsets, self._played))
         lib.replay_script_init(self.struct, offsets, edges, batches)
         self.struct.first = client.sent
+        # A faster lane must not get a different part of the trace.
+        client.lap = 0 if plan.thorough else batches
         if client.timed:
             self.struct.times_ns = ffi.from_buffer("uint64_t[]", self._times_ns)
             return Pass(plan.name, None, batches)

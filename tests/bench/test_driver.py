@@ -128,7 +128,8 @@ def test_a_paced_request_is_timed_from_when_it_was_due(loop):
 def test_rate_and_think_time_hold_the_client_back(loop):
     common = {"transport": "shm,tcp,null", "loop": loop, "size": 8, "count": 11, "duration": None}
     for result in measure(workload="pingpong,stream", rate=500, **common):
-        assert result["trials"][0]["window_s"] >= 0.02 and result["latency_ns"]["p50"] > 0
+        assert result["trials"][0]["window_s"] >= 0.022 and result["latency_ns"]["p50"] > 0
+        assert "few_samples" in codes(result)
     for result in measure(think_time="2ms", **common):
         assert result["trials"][0]["window_s"] >= 0.02
 

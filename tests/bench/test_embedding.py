@@ -158,12 +158,13 @@ def test_retention_needs_like_with_like_and_names_what_differs():
             ("value_size_bytes", 64),
             ("workload", "update"),
             ("store", "hash"),
+            ("rate", 100),
         )
     ]
     deep, model = result(12, depth=4), result(2, layer="pytorch-model", loop="python")
     add_retention([storage, deep, ps, *others, model])
     assert (ps["retention"], ps["retention_note"], model["retention"]) == (0.8, None, 0.25)
-    assert [each["retention"] for each in others] == [None] * 5
+    assert [each["retention"] for each in others] == [None] * 6
     assert "loop is python" in model["retention_note"]
     assert "does not make this layer faster" in deep["retention_note"]
 

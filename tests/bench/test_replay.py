@@ -34,3 +34,10 @@ def test_a_trace_without_times_repeats_and_a_long_one_says_that_it_is_cut(tmp_pa
     (tmp_path / "long.csv").write_text("size,time_s\n8,0\n8,500\n")
     (result,) = measure(trace=tmp_path / "long.csv", transport="shm")
     assert "trace_cut" in codes(result)
+
+
+def test_every_lane_plays_the_whole_trace_however_short_the_duration(tmp_path):
+    (tmp_path / "sizes").write_text("8\n" * 999 + "100000\n")
+    for result in measure(trace=tmp_path / "sizes", transport="shm,tcp", duration="1us"):
+        assert result["trials"][0]["ops"] == 1000
+        assert result["bytes_per_s"] / result["ops_per_s"] == pytest.approx(107.992)

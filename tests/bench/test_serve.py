@@ -46,10 +46,10 @@ def run(address, out, token=TOKEN, **settings):
     return done, json.loads(done.stdout)
 
 
-def connect(server):
+def connect(server, timeout_s=60):
     def attempt():
         with contextlib.suppress(UnreachableError):  # it has not yet seen the last client leave
-            return Peer(server.address, TOKEN, 60)
+            return Peer(server.address, TOKEN, timeout_s)
 
     return contextlib.closing(until(attempt))
 
@@ -139,22 +139,24 @@ def test_a_client_cannot_ask_for_anything_but_a_sound_case(server, frame):
         assert not psutil.Process(server.pid).children()
 
 
+def test_calls_cannot_pile_up_in_a_worker(server):
+    with connect(server) as peer:
+        peer.start(SMALL)
+        gather([peer])
+        for _ in range(2):
+            peer.send({"call": "connect", "address": None})
+        with pytest.raises(LanebenchError, match="out of turn"):
+            gather([peer])
+
+
 def test_a_client_that_dies_or_falls_silent_frees_the_server(server):
-    for timeout_s, dies in ((60, True), (1, False)):
-        with connect(server):
-            pass
-        until(lambda: not psutil.Process(server.pid).children())
-        with contextlib.closing(until(lambda t=timeout_s: _try_peer(server, t))) as peer:
+    for timeout_s, dies in ((60, True), (3, False)):
+        with connect(server, timeout_s) as peer:
             peer.start(SMALL)
             until(lambda: psutil.Process(server.pid).children())
             if dies:
                 peer.close()
             until(lambda: not psutil.Process(server.pid).children())
-
-
-def _try_peer(server, timeout_s):
-    with contextlib.suppress(LanebenchError):
-        return Peer(server.address, TOKEN, timeout_s)
 
 
 def test_once_and_a_fixed_data_port(tmp_path):
