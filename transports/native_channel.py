@@ -70,6 +70,8 @@ class NativeChannel(_endpoint.Endpoint, channel.Channel):
         return bool(self._lane.ops.poll(self._lane, *self._polled) != lib.LB_AGAIN)
 
     def _arm(self) -> list[tuple[int, int]] | None:
+        if self._memory is None:
+            return None
         self._nap.watch[0].fd = self._nap.watch[1].fd = -1
         if self._lane.ops.arm(self._lane, lib.WANT_MESSAGE, False, self._nap) != lib.LB_AGAIN:
             return None

@@ -23,7 +23,7 @@ def serve(
         int, typer.Option(metavar="N", min=0, max=65535, help="For control.")
     ] = DEFAULT_PORT,
     data_port: Annotated[
-        int, typer.Option(metavar="N", min=0, max=65535, help="For the lanes; 0 is any free one.")
+        int, typer.Option(metavar="N", min=0, max=65535, help="For the lanes, and N + 1 for RPC.")
     ] = 0,
     token_file: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The shared secret. [$LANEBENCH_TOKEN]")
