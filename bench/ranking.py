@@ -14,7 +14,7 @@ CONTEST_KEYS = (
     *("layer", "workload", "loop", "emulated", "size_bytes", "depth", "payload", "rate"),
     *("think_time_s", "clients", "server_threads", "cpus", "memory", "peer", "store", "rows"),
     *("value_size_bytes", "batch", "dist", "read_ratio", "keys", "trace", "coalesce_bytes"),
-    *("inject", "inject_s"),
+    *("inject", "inject_s", "workers", "servers", "model_bytes"),
 )
 #: What makes one lane of a contest differ from another, beside its transport.
 LANE_KEYS = ("wait", "verb", "rpc_mode", "slots", "mtu", "qps")

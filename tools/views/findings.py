@@ -126,7 +126,9 @@ def _coalescing(results: Sequence[Result]) -> Iterator[str]:
         before_ns, after_ns = (ranking.headline(each, True) for each in (base, result))
         if before_ns and after_ns:
             clause += f", and its p50 goes from {format_time(before_ns)} to {format_time(after_ns)}"
-        yield clause + " (within the noise)" * (not ranking.judge([base, result]).clear)
+        judged = ranking.judge([base, result])
+        doubt = " (a rate within the noise)" if judged.lead else " (too few trials to be sure)"
+        yield clause + doubt * (not judged.clear)
 
 
 def _load(results: Sequence[Result]) -> Iterator[str]:
@@ -153,7 +155,7 @@ def _stages(results: Sequence[Result]) -> Iterator[str]:
     for lane in ranking.grouped(rest, ("transport", *keys))[:_MOST_STAGED]:
         lane.sort(key=lambda result: result.get("size_bytes") or 0)
         clauses = [
-            f"{largest[1]:.0%} in {largest[0]} at {workload_size(result)}"
+            f"{largest[1]:.0%} in {largest[0]} ({workload_size(result)})"
             for result in (lane[:1] + lane[1:][-1:])
             if (largest := _largest(result))
         ]

@@ -33,6 +33,9 @@ _WORDS: Mapping[str, Callable[[Any], str]] = {
     "slots": lambda slots: f"{slots} slots",
     "inject": lambda stage: f"delay in {stage}",
     "inject_s": lambda time_s: f"{format_time(time_s * 1e9)} injected",
+    "workers": lambda count: f"{count} worker{'s' * (count != 1)}",
+    "servers": lambda count: f"{count} server{'s' * (count != 1)}",
+    "model_bytes": lambda size: f"{format_size(size)} model",
     "mtu": lambda mtu: f"MTU {mtu}",
     "qps": lambda count: f"{count} QP{'s' * (count != 1)}",
 }

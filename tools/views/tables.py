@@ -138,9 +138,6 @@ def _conditions(results: Sequence[Result], shared: Sequence[str]) -> str:
     first, conditions = lanes[0], list[str]()
     if first["layer"] == STORAGE:
         shared = [key for key in shared if key not in ("store", "placement", "cpus")]
-    if (cluster := first.get("cluster")) and not telling(lanes, ["cluster"]):
-        counts = (key for key in ("workers", "servers") if isinstance(cluster.get(key), int))
-        conditions += [f"{cluster[k]} {k[:-1] if cluster[k] == 1 else k}" for k in counts]
     conditions += ["native loop"] * (first.get("loop") == "native")
     for key in shared:
         holder = next((result for result in lanes if result.get(key) is not None), first)
