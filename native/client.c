@@ -181,14 +181,13 @@ LB_INLINE int run_stream(struct kit kit, struct client *client, uint64_t until_n
     if (kit.probe && kit.probe->inject_ns)
         burst = 1;
     while (!sending_is_over(client)) {
-        for (uint64_t left = min_u64(burst, client->limit - client->sent); left; left--) {
-            int result = send_next(kit, client, false, until_ns);
-            if (unlikely(result))
-                return result;
-        }
+        int result = LB_OK;
+        for (uint64_t left = min_u64(burst, client->limit - client->sent); left && !result; left--)
+            result = send_next(kit, client, false, until_ns);
+        /* Also after a burst that was cut short: a slow lane may never finish one. */
         client->now_ns = clock_ns();
-        if (client->now_ns >= until_ns)
-            return LB_TIMEOUT;
+        if (result || client->now_ns >= until_ns)
+            return result ? result : LB_TIMEOUT;
     }
     client->done = client->sent;
     return LB_OK;
