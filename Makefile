@@ -9,7 +9,9 @@ WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Werror
 bench: build  ## Compare the transports on this machine. ARGS="--size 8" passes flags.
 	@$(BIN)/lanebench run $(ARGS)
 
+# An editable install leaves bytecode to the first import, which PYTHONDONTWRITEBYTECODE forbids.
 build: $(VENV)/.built
+	@$(BIN)/python -m compileall -q native transports bench tools src/lanebench
 
 test: $(VENV)/.test build
 	$(BIN)/python -m pytest $(ARGS)

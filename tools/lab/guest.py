@@ -266,4 +266,6 @@ def _environment() -> dict[str, str]:
     return dict(os.environ) | {
         "PATH": ":".join(filter(None, path)),
         "PYTHONPATH": ":".join(filter(None, python_path)),
+        # Compiling is slow under emulation, and what a guest writes never reaches the host.
+        "PYTHONDONTWRITEBYTECODE": "",
     }
