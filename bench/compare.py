@@ -10,8 +10,7 @@ from typing import Any
 
 from lanebench.bench import ranking, stats
 from lanebench.bench.case import Case
-from lanebench.bench.ranking import Result
-from lanebench.bench.results import FLOOR_TOLERANCE
+from lanebench.bench.ranking import FLOOR_TOLERANCE, Result
 
 Record = Mapping[str, Any]
 
@@ -24,7 +23,7 @@ _LOCAL = ("cpus", "client_cpus", "server_cpus", "peer", "device", "ib_port", "gi
 _FILES = ("keys", "trace")
 _SETTINGS = (
     *(field.name for field in fields(Case) if field.name not in {*_INCIDENTAL, *_LOCAL, *_FILES}),
-    *("emulated", "placement", "placement_detail"),
+    *("emulated", "placement", "placement_detail", "connections", *ranking.CLUSTER_KEYS),
 )
 _DEFAULTS = Case().to_json() | {"emulated": False}
 _HOST_FACTS = (

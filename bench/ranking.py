@@ -9,17 +9,21 @@ from lanebench.bench.case import STORAGE
 
 Result = Mapping[str, Any]
 
+#: The settings of a cluster, which a Case does not hold.
+CLUSTER_KEYS = ("workers", "servers", "colocate", "model_bytes")
 #: Lanes are ranked only where all of these are equal.
 CONTEST_KEYS = (
     *("layer", "workload", "loop", "emulated", "size_bytes", "depth", "payload", "rate"),
     *("think_time_s", "clients", "server_threads", "cpus", "memory", "peer", "store", "rows"),
     *("value_size_bytes", "batch", "dist", "read_ratio", "keys", "trace", "coalesce_bytes"),
-    *("inject", "inject_s", "workers", "servers", "model_bytes"),
+    *("inject", "inject_s", *CLUSTER_KEYS),
 )
 #: What makes one lane of a contest differ from another, beside its transport.
-LANE_KEYS = ("wait", "verb", "rpc_mode", "slots", "mtu", "qps")
+LANE_KEYS = ("wait", "verb", "rpc_mode", "slots", "mtu", "qps", "connections")
 #: Floors further apart than this factor are different conditions.
 FLOOR_TOLERANCE = 1.3
+#: A lane keeps up with --rate if it does this share of it.
+RATE_REACHED = 0.95
 
 
 @dataclass(frozen=True)

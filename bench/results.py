@@ -8,6 +8,7 @@ from typing import Any
 from lanebench.bench import stages, stats
 from lanebench.bench.case import STORAGE, Case
 from lanebench.bench.histogram import Histogram
+from lanebench.bench.ranking import FLOOR_TOLERANCE, RATE_REACHED
 from lanebench.bench.trial import Measured
 from lanebench.bench.workloads.base import Warnings
 from lanebench.errors import CorruptError, LanebenchError
@@ -15,8 +16,6 @@ from lanebench.transports.wire import Frame
 
 Result = dict[str, Any]
 
-#: Floors further apart than this factor are different conditions.
-FLOOR_TOLERANCE = 1.3
 CURVE_PERCENTS = (1, 10, 25, 50, 75, 90, 95, 99, 99.5, 99.9, 99.99, 99.999, 100)
 _LATENCIES = ("mean", "p50", "p99", "p999", "max")
 _MEDIANS = ("ops_per_s", "bytes_per_s", "keys_per_s", "cpu_ns_per_op", "floor_ns")
@@ -28,7 +27,6 @@ _STAGE_FIGURES = (
     "stamp_gap_ns",
 )
 _STORE_BOUND_SHARE = 0.7
-_RATE_REACHED = 0.95
 _LEAST_FOR_P99 = 100
 
 
@@ -218,7 +216,7 @@ def _doubts(result: Result) -> Iterable[tuple[str, str]]:
                 "moves them. The result pools those trials."
             ),
         )
-    if result["rate"] and result["ops_per_s"] < _RATE_REACHED * result["rate"]:
+    if result["rate"] and result["ops_per_s"] < RATE_REACHED * result["rate"]:
         yield (
             "rate_not_reached",
             ("the lane fell behind --rate, so its latency is queueing, and grows with time."),

@@ -1,5 +1,6 @@
 """Helpers that tests in every folder share."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 LANEBENCH = [sys.executable, "-m", "lanebench"]
+TOKEN = "s3cret-token"
 
 
 def lanebench(*arguments, timeout=120, **options):
@@ -18,6 +20,18 @@ def lanebench(*arguments, timeout=120, **options):
     done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
     assert "Traceback" not in done.stderr, done.stderr
     return done
+
+
+@contextlib.contextmanager
+def serving(*arguments):
+    command = [*LANEBENCH, "serve", "--port", "0", *arguments]
+    environment = os.environ | {"LANEBENCH_TOKEN": TOKEN}
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as process:
+        try:
+            process.address = process.stderr.readline().split()[-1]
+            yield process
+        finally:
+            process.kill()
 
 
 def require(present, reason):

@@ -51,6 +51,8 @@ class Channel:
     """
 
     _options: Options
+    #: Where all its slots lie, if they lie in one place.
+    _memory: memoryview | None = None
 
     @property
     def max_message_bytes(self) -> int:

@@ -32,7 +32,7 @@ class NativeChannel(_endpoint.Endpoint, channel.Channel):
         self._struct = lane
         self._lane = ffi.cast("struct lane *", lane)
         self._lane.wait = WAIT_MODES[options.wait]
-        self._memory: memoryview | None = memory
+        self._memory = memory
         self._base = address_of(memory)
         self._options = options
         self._resources = resources

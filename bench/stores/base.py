@@ -9,6 +9,8 @@ class Store(ABC):
     sparse_keys: ClassVar[bool] = False
     #: A `struct store *`.
     pointer: Any
+    #: The values, if they lie in one block of memory.
+    rows: memoryview | None = None
 
     @classmethod
     def check(cls) -> None:

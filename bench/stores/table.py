@@ -21,7 +21,8 @@ class Dense(Store):
 
     def __init__(self, rows: int, value_bytes: int) -> None:
         huge_before = _huge_bytes()
-        self.rows = private_memory(rows * value_bytes)
+        self._table_bytes = rows * value_bytes
+        self.rows = private_memory(self._table_bytes)
         self._index = private_memory(self._index_bytes(rows))
         index = ffi.from_buffer(self._index) if self.sparse_keys else ffi.NULL
         self._table = ffi.new("struct table *")
@@ -36,7 +37,7 @@ class Dense(Store):
             "allocator": "mmap",
             "page_bytes": HUGE_PAGE_BYTES if self._huge_share > 0.5 else mmap.PAGESIZE,
             "huge_page_share": round(min(max(self._huge_share, 0), 1), 3),
-            "table_bytes": len(self.rows),
+            "table_bytes": self._table_bytes,
         }
 
 

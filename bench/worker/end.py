@@ -52,8 +52,8 @@ class End:
             self._binding = numa.Binding(self._case, self._cpus[0])
             with self._binding.allocating():
                 self._service = self._workload.service(self._case)
-            for store in self._service._kept:
-                self._binding.hold("table", getattr(store, "rows", None))
+            if store := self._service.store:
+                self._binding.hold("table", store.rows)
             self._facts |= self._service.facts
         if self._case.layer == STORAGE:
             self._runner = Storage(self._case, self._service, self._data, tuple(self._cpus))
@@ -129,7 +129,7 @@ class End:
         with self._binding.allocating():
             channels = [self._keep(self._listener.accept()) for _ in range(self._case.clients)]
         for channel in channels:
-            self._binding.hold("ring", getattr(channel, "_memory", None))
+            self._binding.hold("ring", channel._memory)
         return Server(self._case, self._service, channels, tuple(self._cpus))
 
     def _take_memory(self, protection: int) -> memoryview:

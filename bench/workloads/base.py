@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from lanebench.bench.case import TRANSPORT, Case
+from lanebench.bench.stores.base import Store
 from lanebench.native.core import ffi
 
 Warnings = list[tuple[str, str]]
@@ -56,12 +57,12 @@ class Script:
 
 
 class Service:
-    """`struct` begins with a `struct service`."""
+    """`struct` begins with a `struct service`, and may point into a `store`."""
 
-    def __init__(self, struct: Any, *kept: object, facts: Mapping[str, Any] | None = None) -> None:
-        self.struct, self._kept = struct, kept
+    def __init__(self, struct: Any, store: Store | None = None) -> None:
+        self.struct, self.store = struct, store
         self.pointer = ffi.cast("struct service *", struct)
-        self.facts = facts or {}
+        self.facts = {"store_facts": store.facts()} if store else {}
 
 
 class Workload(ABC):

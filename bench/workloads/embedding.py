@@ -151,7 +151,7 @@ class Mixed(Workload):
         store = stores.load(case.need("store"))(case.need("rows"), case.need("value_size_bytes"))
         service = ffi.new("struct embedding_service *")
         lib.embedding_service_init(service, store.pointer)
-        return Service(service, store, facts={"store_facts": store.facts()})
+        return Service(service, store)
 
 
 _FIXED_RATIO = {name: value for name, value in Mixed.defaults.items() if name != "read_ratio"}

@@ -80,7 +80,7 @@ def test_one_wrong_value_inside_a_partition_is_caught(name):
 
 def test_a_wrong_row_is_caught():
     def spoil(worker, server):
-        server.service._kept[0].rows[100] ^= 1
+        server.service.store.rows[100] ^= 1
 
     flags = {"workload": ["lookup"], "rows": ["1"], "batch": ["3"]}
     assert run_pair(flags, "warmup", lambda *ends: None)["server_bytes"] == [2 * 3 * 512]

@@ -98,7 +98,7 @@ def test_a_timed_pass_checks_a_word_of_every_row_and_the_warm_up_every_byte(name
     service = workloads.load("lookup").service(case)
     storage = Storage(case, service, NOTHING, tuple(ALLOWED))
     assert storage.run(Pass(name, None, 1))[0]["items"] == 500
-    service._kept[0].rows[700 + byte] ^= 1
+    service.store.rows[700 + byte] ^= 1
     with pytest.raises(CorruptError):
         storage.run(Pass(name, None, 1))
 
@@ -106,7 +106,7 @@ def test_a_timed_pass_checks_a_word_of_every_row_and_the_warm_up_every_byte(name
 def test_an_update_that_was_lost_is_found_by_reading_back():
     case = case_of(layer="storage", workload="update", rows=10)
     service = workloads.load("update").service(case)
-    storage, rows = Storage(case, service, NOTHING, tuple(ALLOWED)), service._kept[0].rows
+    storage, rows = Storage(case, service, NOTHING, tuple(ALLOWED)), service.store.rows
     storage.run(Pass("headline", None, 1))
     storage.run(Pass("audit", None, None))
     before = bytes(rows)
@@ -180,7 +180,7 @@ def test_training_through_a_lane_matches_a_local_embedding_bag(store):
 
     case = case_of(layer="model", rows=200, value_size=64, batch=52, store=store)
     service, shm = workloads.load("lookup").service(case), registry.load("shm")
-    table = np.frombuffer(service._kept[0].rows, np.float32).reshape(200, 16)
+    table = np.frombuffer(service.store.rows, np.float32).reshape(200, 16)
     first, trainer = table.copy(), Trainer(case, 0, NOTHING)
     bag = torch.nn.EmbeddingBag.from_pretrained(
         torch.tensor(first), freeze=False, mode="sum", sparse=True

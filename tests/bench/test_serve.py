@@ -4,11 +4,10 @@ import contextlib
 import json
 import os
 import socket
-import subprocess
 
 import psutil
 import pytest
-from support import LANEBENCH, QUICK, flags, lanebench, until
+from support import QUICK, TOKEN, flags, lanebench, serving, until
 
 from lanebench.bench.case import Case
 from lanebench.bench.peer import PROTOCOL, Peer
@@ -17,20 +16,7 @@ from lanebench.errors import LanebenchError, UnreachableError
 from lanebench.transports.addresses import Address
 from lanebench.transports.doorway import knock
 
-TOKEN = "s3cret-token"
 SMALL = Case(transport="tcp", size_bytes=8, slots=2, wait="block", peer="x", client_cpus=(0,))
-
-
-@contextlib.contextmanager
-def serving(*arguments):
-    command = [*LANEBENCH, "serve", "--port", "0", *arguments]
-    environment = os.environ | {"LANEBENCH_TOKEN": TOKEN}
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as process:
-        try:
-            process.address = process.stderr.readline().split()[-1]
-            yield process
-        finally:
-            process.kill()
 
 
 @pytest.fixture(scope="module")

@@ -1,9 +1,12 @@
 import json
+import os
+import signal
+import subprocess
 
 import pytest
 import sysfs_trees
 from lab_support import output, require_lab
-from support import LANEBENCH, lanebench
+from support import ALLOWED, LANEBENCH, TOKEN, lanebench, serving, two_cpus, until
 
 from lanebench.bench.topology import PLACEMENTS
 from lanebench.tools.lab import Topology, boot
@@ -32,6 +35,59 @@ def test_spinning_on_one_cpu_is_skipped_and_resuming_repeats_nothing(tmp_path):
     (tmp_path / "run.json").write_text(json.dumps(record | {"results": results[:-1]}))
     resumed = json.loads(lanebench("sweep", "--resume", tmp_path, "--json").stdout)["results"]
     assert resumed[:-1] == results[:-1] and resumed[-1]["status"] == "ok"
+
+
+def test_after_ctrl_c_resuming_finishes_what_is_left(tmp_path):
+    def saved():
+        path = tmp_path / "run.json"
+        return path.exists() and json.loads(path.read_text())["results"]
+
+    case = [
+        "--pairs",
+        f"{ALLOWED[0]}:{ALLOWED[0]}",
+        "-s",
+        "8,16,32,64",
+        "-D",
+        "1s",
+        "--repeat",
+        "1",
+    ]
+    with subprocess.Popen([*LANEBENCH, "sweep", *case, "--out", tmp_path]) as process:
+        until(saved)
+        process.send_signal(signal.SIGINT)
+    before = saved()
+    assert process.returncode == 130 and len(before) < 4
+    assert lanebench("sweep", "--resume", "--out", tmp_path).returncode == 0
+    assert saved()[: len(before)] == before
+    assert [each["size_bytes"] for each in saved()] == [8, 16, 32, 64]
+
+
+@two_cpus
+def test_all_pairs_give_a_heat_map_and_a_recommendation(tmp_path):
+    two = ",".join(map(str, ALLOWED[:2]))
+    flags = ("--pairs", "all", "--client-cpus", two, "--server-cpus", two, *QUICK[:-1])
+    done = lanebench("sweep", *flags, "--out", tmp_path)
+    results = json.loads((tmp_path / "run.json").read_text())["results"]
+    assert sorted(each["cpus"] for each in results) == [
+        [client, server] for client in ALLOWED[:2] for server in ALLOWED[:2]
+    ]
+    assert "4 pairs" in done.stderr and "--cpus" in done.stdout and "taskset" in done.stdout
+
+
+def test_with_a_peer_it_chooses_cpus_at_both_ends(tmp_path):
+    with serving("--once") as server:
+        flags = ("--peer", server.address, "--transport", "tcp", "--wait", "block", *QUICK)
+        environment = os.environ | {"LANEBENCH_TOKEN": TOKEN}
+        done = lanebench("sweep", *flags, "--out", tmp_path, env=environment)
+    results = json.loads(done.stdout)["results"]
+    assert {(each["status"], each["placement"]) for each in results} == {("ok", "remote")}
+    assert all("server" in each["placement_detail"] for each in results)
+
+
+def test_a_job_file_can_hold_a_requirement(tmp_path):
+    (tmp_path / "job.toml").write_text('transport = "null"\nsize = 64\nrequire = "p99<1ns"')
+    done = lanebench("run", tmp_path / "job.toml", *QUICK, "--out", tmp_path)
+    assert done.returncode == 3 and not json.loads(done.stdout)["requirements"][0]["met"]
 
 
 @pytest.mark.parametrize(("limit", "status"), [("p99<1ns", 3), ("p99<1h", 0), ("p99<5", 2)])

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import lanebench
-from lanebench.bench.results import FLOOR_TOLERANCE
+from lanebench.bench.ranking import FLOOR_TOLERANCE
 from lanebench.errors import from_status
 from lanebench.native.core import ffi, lib, private_memory
 

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Mapping
 from typing import Any
 
-from lanebench.bench.results import FLOOR_TOLERANCE
+from lanebench.bench.ranking import FLOOR_TOLERANCE
 from lanebench.tools.peers.harness import Bench, Target
 
 _STAGES = ("slot", "sync", "copy")

@@ -11,7 +11,6 @@ from lanebench.tools.views.labels import SCOPE_KEYS, lane_name, telling, varying
 
 SIZE_AXES = ("size_bytes", "batch", "value_size_bytes")
 MOST_LINES = 8
-_RATE_REACHED = 0.95
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ def panels(results: Sequence[Result], axis: str) -> list[Panel]:
 
 def kept_up(result: Result) -> bool:
     """Whether a paced lane carried the load that it was offered."""
-    return bool((result.get("ops_per_s") or 0) >= _RATE_REACHED * result["rate"])
+    return bool((result.get("ops_per_s") or 0) >= ranking.RATE_REACHED * result["rate"])
 
 
 def crossovers(panel: Panel) -> list[Crossover]:

@@ -35,6 +35,8 @@ _WORDS: Mapping[str, Callable[[Any], str]] = {
     "inject_s": lambda time_s: f"{format_time(time_s * 1e9)} injected",
     "workers": lambda count: f"{count} worker{'s' * (count != 1)}",
     "servers": lambda count: f"{count} server{'s' * (count != 1)}",
+    "colocate": lambda together: "co-located" if together else "dedicated",
+    "connections": lambda count: f"{count} connection{'s' * (count != 1)}",
     "model_bytes": lambda size: f"{format_size(size)} model",
     "mtu": lambda mtu: f"MTU {mtu}",
     "qps": lambda count: f"{count} QP{'s' * (count != 1)}",
