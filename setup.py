@@ -23,7 +23,7 @@ setup(
     ext_modules=[
         Extension(
             "lanebench.native._endpoint",
-            ["native/endpoint.c", "native/wait.c"],
+            ["native/endpoint.c", "native/copy.c", "native/wait.c"],
             depends=[str(header) for header in Path("native").glob("*.h")],
             extra_compile_args=runpy.run_path("native/sources.py")["FLAGS"],
         )
