@@ -48,6 +48,7 @@ struct lane {
     int failure;         /* LB_OK, or the lasting result that ended the lane */
     int error;           /* errno, or the device's own code, behind LB_FAILED */
     bool backlog;        /* poll already holds the next message, so a flush can wait for it */
+    uint32_t linger_ns;  /* how long a receiver that owes no reply does well to leave it empty */
     uint64_t activity;   /* rises while a long message is partly moved, to show progress */
     struct probe *probe; /* for transports whose stage boundaries lie inside an operation */
 };

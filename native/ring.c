@@ -9,16 +9,21 @@
 #include <unistd.h>
 
 #define CONTROL_BYTES 4096
+/* From this many slots a ring is taken to carry streams, whose two ends work far apart. */
+#define DEEP_SLOTS 256
+#define LINGER_NS 1000
 
 /* Aligning the payload speeds up long copies, but would cost a short message a whole line. */
 static size_t body_offset(size_t max_size) { return max_size > 1024 ? LB_LINE : RING_HEADER; }
 
-static size_t stride(size_t max_size) {
-    return round_up(body_offset(max_size) + max_size, LB_LINE);
+/* A deep ring packs short messages, so that fewer lines travel. Elsewhere no two share a line. */
+static size_t stride(uint32_t slots, size_t max_size) {
+    bool packed = slots >= DEEP_SLOTS && max_size <= 2 * LB_LINE;
+    return round_up(body_offset(max_size) + max_size, packed ? RING_HEADER : LB_LINE);
 }
 
 static size_t direction_bytes(uint32_t slots, size_t max_size) {
-    return round_up(slots * stride(max_size), 4096);
+    return round_up(slots * stride(slots, max_size), 4096);
 }
 
 size_t ring_segment_size(uint32_t slots, size_t max_size) {
@@ -27,18 +32,20 @@ size_t ring_segment_size(uint32_t slots, size_t max_size) {
 
 static struct ring_cursor cursor(char *segment, int end, uint32_t slots, size_t max_size) {
     char *first = segment + CONTROL_BYTES + (size_t)end * direction_bytes(slots, max_size);
-    return (struct ring_cursor){first, first, first + slots * stride(max_size), 0};
+    return (struct ring_cursor){first, first, first + slots * stride(slots, max_size), 0};
 }
 
 void ring_init(struct ring *ring, char *segment, int end, uint32_t slots, size_t max_size,
                int doorbell, bool peer_sleeps) {
     *ring = (struct ring){
-        .lane = {.ops = &ring_ops, .max_size = max_size},
+        .lane = {.ops = &ring_ops,
+                 .max_size = max_size,
+                 .linger_ns = slots >= DEEP_SLOTS ? LINGER_NS : 0},
         .out = cursor(segment, end, slots, max_size),
         .in = cursor(segment, !end, slots, max_size),
         .mine = (struct ring_control *)segment + end,
         .theirs = (struct ring_control *)segment + !end,
-        .stride = stride(max_size),
+        .stride = stride(slots, max_size),
         .body_offset = body_offset(max_size),
         .slots = slots,
         .credit_batch = slots >= 8 ? slots / 4 : 1,

@@ -65,6 +65,13 @@ static int want_of(const struct session *session) {
     return session->ended ? 0 : session->holding ? WANT_SLOT : WANT_MESSAGE;
 }
 
+/* A receiver on the sender's heels takes each line away while it is still being written. */
+LB_INLINE void linger(const struct session *session) {
+    const struct lane *lane = session->lane;
+    if (session->reply_size == NO_REPLY && lane->linger_ns && lane->wait != WAIT_BLOCK)
+        busy_ns(lane->linger_ns);
+}
+
 /* Requests between reads of the clock: few enough that a slow service still returns in time. */
 static uint32_t burst(const struct server *server) {
     return service_is_echo(server->service) && server->sessions->lane->max_size <= 65536 ? 1024 : 1;
@@ -85,6 +92,7 @@ LB_INLINE int run_one(struct kit kit, struct server *server, uint64_t until_ns) 
             }
         } else if (result == LB_AGAIN) {
             want = want_of(&session);
+            linger(&session);
             result = waiter_idle(&waiter);
         }
         if (unlikely(result < LB_AGAIN))

@@ -3,7 +3,7 @@
 #include "copy.h"
 
 #define KEYS_PER_BLOCK 1024
-#define PREFETCH_BYTES 4096
+#define PREFETCH_BYTES 8192
 #define PREFETCH_ENTRIES 16
 
 void row_fill(char *row, size_t size, uint64_t key, uint64_t version) {

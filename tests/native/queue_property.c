@@ -5,7 +5,7 @@
 
 static void try_seed(uint64_t seed) {
     seed <<= 32;
-    uint32_t slots = 1 + (uint32_t)draw(&seed, 20);
+    uint32_t slots = (draw(&seed, 4) ? 1 : 250) + (uint32_t)draw(&seed, 20);
     size_t max_size = draw(&seed, 2) ? draw(&seed, 130) : draw(&seed, 5000);
     struct ring_pair pair;
     pair_open(&pair, slots, max_size, (int)draw(&seed, 3), 0 - (uint32_t)draw(&seed, 40));

@@ -57,12 +57,12 @@ static void consume(struct lane *lane, uint64_t messages) {
 int main(int count, char **arguments) {
     CHECK(count == 2);
     uint64_t messages = strtoull(arguments[1], NULL, 10);
-    const uint32_t slot_counts[] = {1, 2, 3, 16};
-    const size_t max_sizes[] = {0, 64, 300, 20000};
+    const uint32_t slot_counts[] = {1, 2, 3, 16, 256}; /* the last packs its slots */
+    const size_t max_sizes[] = {0, 64, 300, 20000, 20};
     for (int wait = WAIT_SPIN; wait <= WAIT_ADAPTIVE; wait++)
-        for (size_t shape = 0; shape < 4; shape++) {
+        for (size_t shape = 0; shape < 5; shape++) {
             struct ring_pair pair;
-            pair_open(&pair, slot_counts[shape], max_sizes[(shape + (size_t)wait) % 4], wait,
+            pair_open(&pair, slot_counts[shape], max_sizes[(shape + 2 * (size_t)wait) % 5], wait,
                       (uint32_t)(0 - messages / 2));
             struct side producer = {&pair.ends[0].lane, messages};
             pthread_t thread;
