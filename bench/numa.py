@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import mmap
 import os
-import platform
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -140,7 +139,7 @@ def _pages(view: memoryview) -> range:
 
 
 def _call(name: str, *arguments: int) -> None:
-    number = _CALLS.get(platform.machine(), {}).get(name, -1)
+    number = _CALLS.get(os.uname().machine, {}).get(name, -1)
     if ctypes.CDLL(None, use_errno=True).syscall(*map(ctypes.c_long, (number, *arguments))) < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 

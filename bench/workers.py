@@ -50,6 +50,9 @@ class Worker(Control):
         except BaseException:
             os.close(self._output)
             raise
+        # The worker reads its pin back, and reports one that did not take.
+        with contextlib.suppress(OSError, ValueError, psutil.Error):
+            psutil.Process(self._process.pid).cpu_affinity(list(cpus))
         super().__init__(Wire(ours, f"the {role} on CPU {format_cpu_list(cpus)}"), timeout_s)
         self.send({"cpus": list(cpus), "timeout_s": timeout_s})
 

@@ -1,10 +1,9 @@
 """A worker process. It makes the calls that arrive on its control socket, until it is killed.
 
-The first call pins it. From then on a second thread keeps the control socket: it sends heartbeats,
-and ends the process if the driver dies or falls silent, whatever the first thread is waiting for.
+The driver pins it before the first call. A second thread then keeps the control socket: it sends
+heartbeats, and ends the process if the driver dies or falls silent, whatever the first is doing.
 """
 
-import contextlib
 import os
 import queue
 import socket
@@ -14,20 +13,15 @@ import time
 import traceback
 from typing import Any, NoReturn
 
-import psutil
-
 from lanebench.bench.control import STARTUP_S, Control
 from lanebench.errors import ConfigurationError, DeadlineError, LanebenchError, explain
 from lanebench.native.core import lib
 from lanebench.transports.wire import Frame, Wire, wait_for
 
 
-def _pin(cpus: list[int]) -> list[int]:
+def _read_pin(cpus: list[int]) -> list[int]:
     """Returns what the kernel says, and not what was asked for."""
-    process = psutil.Process()
-    with contextlib.suppress(OSError, ValueError, psutil.Error):
-        process.cpu_affinity(cpus)
-    if (pinned := process.cpu_affinity()) != sorted(cpus):
+    if (pinned := sorted(os.sched_getaffinity(0))) != sorted(cpus):
         raise ConfigurationError(
             f"a worker asked for CPUs {cpus} and has {pinned}.", "Choose CPUs that are allowed."
         )
@@ -54,7 +48,7 @@ def main() -> None:
     control = Control(wire, first["timeout_s"])
     calls: queue.SimpleQueue[Frame] = queue.SimpleQueue()
     try:
-        cpus = _pin(first["cpus"])
+        cpus = _read_pin(first["cpus"])
         threading.Thread(target=_keep, args=(control, calls), daemon=True).start()
         from lanebench.bench.worker.end import End
 

@@ -3,7 +3,6 @@
 import mmap
 import os
 import re
-import statistics
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -95,7 +94,7 @@ class End:
             return None
         times_ns = ffi.new("double[]", lib.FLOOR_BLOCKS)
         blocks = lib.floor_lead(lines, times_ns, until_ns)
-        return statistics.median(times_ns[0:blocks]) if blocks >= _LEAST_FLOOR_BLOCKS else None
+        return sorted(times_ns[0:blocks])[blocks // 2] if blocks >= _LEAST_FLOOR_BLOCKS else None
 
     def run(self, name: str, duration_s: float | None, count: int | None) -> list[Frame]:
         return self._runner.run(Pass(name, duration_s, count))

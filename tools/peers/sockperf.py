@@ -31,4 +31,6 @@ def run(bench: Bench) -> None:
     for wait in ("spin", "block"):
         rival = Rival("sockperf", functools.partial(_median_ns, bench, wait), Target(most=1.1))
         ours = functools.partial(median_ns, wait)
-        bench.compare(f"tcp round trip, {_SIZE} B, {wait}", format_time, ours, [rival])
+        # A run of sockperf lasts seconds, longer than the floor of a virtual machine holds still.
+        name = f"tcp round trip, {_SIZE} B, {wait}"
+        bench.compare(name, format_time, ours, [rival], steady_floor=False)

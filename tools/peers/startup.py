@@ -1,5 +1,6 @@
-"""How long the command line takes beyond what it measures."""
+"""How long the command line takes beyond what it measures, and what the default run costs."""
 
+import json
 import statistics
 import subprocess
 import sys
@@ -7,28 +8,38 @@ import tempfile
 import time
 
 from lanebench.tools.peers.harness import Bench, Target
+from lanebench.units import MIB
 
 #: A 20 ms warm-up, a 100 ms headline pass and a 50 ms stamped pass.
 _PASSES_S = 0.17
 
 
-def _wall_s(rounds: int, *arguments: str) -> float:
-    times_s = []
+def _timed(*arguments: str) -> tuple[float, str]:
+    command = [sys.executable, "-m", "lanebench", *arguments]
     with tempfile.TemporaryDirectory() as folder:
-        for _ in range(rounds):
-            start = time.perf_counter()
-            command = [sys.executable, "-m", "lanebench", *arguments]
-            subprocess.run(command, cwd=folder, capture_output=True, check=True, timeout=120)
-            times_s.append(time.perf_counter() - start)
-    return statistics.median(times_s)
+        start = time.perf_counter()
+        output = subprocess.check_output(
+            command, cwd=folder, stderr=subprocess.DEVNULL, text=True, timeout=120
+        )
+        return time.perf_counter() - start, output
+
+
+def _overhead_s(repeat: int) -> float:
+    wall_s, output = _timed(*f"run --json --transport shm --size 64 --repeat {repeat}".split())
+    (result,) = json.loads(output)["results"]
+    return wall_s - _PASSES_S * (len(result["trials"]) + len(result["set_aside_trials"]))
 
 
 def run(bench: Bench) -> None:
-    bench.report("lanebench --help, s", _wall_s(bench.rounds, "--help"), Target(most=0.3))
+    rounds = range(bench.rounds)
+    help_s = statistics.median(_timed("--help")[0] for _ in rounds)
+    bench.report("lanebench --help, s", help_s, Target(most=0.3))
     for repeat in (1, 5):
-        one_case = f"run --transport shm --size 64 --repeat {repeat}".split()
-        overhead_s = _wall_s(bench.rounds, *one_case) - repeat * _PASSES_S
-        bench.report(
-            f"one case, {repeat} trial(s): s beyond its passes", overhead_s, Target(most=1)
-        )
-    bench.report("the default run, s", _wall_s(1, "run"), Target(most=30))
+        overhead_s = statistics.median(_overhead_s(repeat) for _ in rounds)
+        name = f"one case, --repeat {repeat}: s beyond its passes"
+        bench.report(name, overhead_s, Target(most=1))
+    wall_s, output = _timed("run", "--json")
+    bench.report("the default run, s", wall_s, Target(most=30))
+    ran = [each for each in json.loads(output)["results"] if each["status"] == "ok"]
+    peak_bytes = max(peak or 0 for each in ran for peak in each["peak_rss_bytes"].values())
+    bench.report("the default run's largest worker, MiB", peak_bytes / MIB, Target(most=200))
