@@ -60,6 +60,8 @@ def _scale(bench: Bench) -> None:
         return int(result["peak_rss_bytes"]["server"])
 
     def set_up_s(rows: int) -> float:
+        # A hypervisor may have taken free memory back. An untimed table makes it supply that again.
+        Dense(rows, _VALUE_BYTES)
         start = time.perf_counter()
         store = Dense(rows, _VALUE_BYTES)
         elapsed_s = time.perf_counter() - start
