@@ -93,6 +93,7 @@ def signal_worker(guest, role, name):
     output(guest, f"kill -{name} {path.split('/')[2]}")
 
 
+@pytest.mark.full
 def test_a_gid_that_does_not_reach_the_peer(server):
     near, far = shared_lab().guests
     # The same index is then IPv6 at one end and IPv4 at the other.
@@ -106,6 +107,7 @@ def test_a_gid_that_does_not_reach_the_peer(server):
     assert "fd00::1" in message and "10.78.0.2" in message and "--gid-index" in message
 
 
+@pytest.mark.full
 def test_the_link_goes_down_mid_run(server):
     near = shared_lab().guests[0]
     job = start(server, *ENDLESS, timeout="8s")
@@ -135,6 +137,7 @@ def test_a_server_with_low_memlock_says_so_and_is_then_killed_mid_run():
     assert killed["status"] == "peer_lost", killed["message"]
 
 
+@pytest.mark.full
 def test_different_mtus_use_the_lower_and_say_so(server):
     far = shared_lab().guests[1]
     with changed(far, "ip link set eth0 mtu 1500", "ip link set eth0 mtu 9000"):
@@ -156,6 +159,7 @@ def test_lookups_give_the_same_stages_as_on_one_host(server):
     assert "on the route to the peer" in lane["reason"] and "rcvd_rnr_err" in lane["counter_rises"]
 
 
+@pytest.mark.full
 def test_without_a_peer_it_measures_loopback():
     (result,) = results(start(None, "-s", 64, "-n", 20, "--loop", "python"))
     lane = result["lane"]["server"]

@@ -29,6 +29,7 @@ def build(folder, flags, native=ROOT / "native", compiler="cc", programs=PROGRAM
 def run(*command):
     # Older sanitizers cannot cope with the address randomisation of newer kernels.
     fixed = ["setarch", platform.machine(), "--addr-no-randomize"]
+    fixed += ["env", "TSAN_OPTIONS=halt_on_error=1"]
     return subprocess.run([*fixed, *map(str, command)], capture_output=True, text=True, timeout=280)
 
 

@@ -71,7 +71,7 @@ def test_all_pairs_give_a_heat_map_and_a_recommendation(tmp_path):
     assert sorted(each["cpus"] for each in results) == [
         [client, server] for client in ALLOWED[:2] for server in ALLOWED[:2]
     ]
-    assert "4 pairs" in done.stderr and "--cpus" in done.stdout and "taskset" in done.stdout
+    assert "4 pair(s)" in done.stderr and "--cpus" in done.stdout and "taskset" in done.stdout
 
 
 def test_with_a_peer_it_chooses_cpus_at_both_ends(tmp_path):
