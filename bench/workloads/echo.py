@@ -7,7 +7,9 @@ from lanebench.bench.workloads.base import Input, Script, Service, Warnings, Wor
 from lanebench.native.core import ffi, lib
 from lanebench.units import KIB, MIB
 
-_STREAM_RING_BYTES = 512 * KIB
+#: Larger than an L2, so that the reader finds lines in the L3 and need not ask the writer's core;
+#: small enough that RDMA's two rings fit the usual memlock limit of 8 MiB.
+_STREAM_RING_BYTES = 3 * MIB
 
 
 def echo_service(reply: int) -> Service:
