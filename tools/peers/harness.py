@@ -120,7 +120,9 @@ class Bench:
             if not ratios:
                 self.report(f"{name} / {rival.name}", None, rival.target, rounds)
                 continue
-            mine, theirs = (statistics.median(each[i] for each in kept) for i in (0, index))
+            # From one round: the medians of each could come from rounds with different floors.
+            middle = kept[ratios.index(statistics.median_low(ratios))]
+            mine, theirs = middle[0], middle[index]
             spread = f"ratios {min(ratios):.2f} to {max(ratios):.2f}"
             detail = f"{form(mine)} against {form(theirs)}; {spread}; {rounds}"
             self.report(f"{name} / {rival.name}", statistics.median(ratios), rival.target, detail)
