@@ -80,6 +80,17 @@ def test_limit(tmp_path, monkeypatch):
 
 
 @settings(derandomize=True, database=None, deadline=None)
+@given(st.sampled_from(["", "time,size\n"]), st.text('0123456789.,;:-e \t\n"kKiBms', max_size=40))
+def test_any_text_is_read_or_refused(tmp_path_factory, header, text):
+    try:
+        sizes, times = read(tmp_path_factory.getbasetemp(), header + text)
+    except UsageError:
+        return
+    assert sizes and min(sizes) >= 0
+    assert times is None or (len(times) == len(sizes) and times == sorted(times))
+
+
+@settings(derandomize=True, database=None, deadline=None)
 @given(
     st.lists(st.tuples(st.integers(0, 10**12), st.integers(0, 2**32)), min_size=1),
     st.sampled_from([",", ";", "\t", " ", "|"]),
