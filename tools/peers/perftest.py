@@ -33,13 +33,19 @@ def run(bench: Bench) -> None:
                 [Rival("ib_send_lat, doubled", tools.their_round_trip_ns, Target(most=1.3))],
                 steady_floor=False,
             )
-        bench.compare(
-            f"rdma write stream, 64 KiB in place at depth {_DEPTH} (emulated)",
-            format_bandwidth,
-            tools.our_bytes_per_s,
-            [Rival("ib_write_bw", tools.their_bytes_per_s, Target(least=0.85))],
-            steady_floor=False,
-        )
+        # The server of ib_write_bw sleeps. One that spins takes CPU time from a software device.
+        for wait in ("spin", "block"):
+            _compare_streams(bench, tools, wait)
+
+
+def _compare_streams(bench: Bench, tools: "_Tools", wait: str) -> None:
+    bench.compare(
+        f"rdma write stream, 64 KiB in place at depth {_DEPTH}, {wait} (emulated)",
+        format_bandwidth,
+        functools.partial(tools.our_bytes_per_s, wait),
+        [Rival("ib_write_bw", tools.their_bytes_per_s, Target(least=0.85))],
+        steady_floor=False,
+    )
 
 
 def figure(output: str, column: str) -> float:
@@ -66,25 +72,25 @@ class _Tools:
         server.wait_for("listening on", _TIMEOUT_S)
 
     def our_round_trip_ns(self, verb: str) -> float:
-        result = self._ours("--verb", verb, "-s", _SMALL_BYTES, "-n", _ROUND_TRIPS)
+        result = self._ours("spin", "--verb", verb, "-s", _SMALL_BYTES, "-n", _ROUND_TRIPS)
         return float(result["latency_ns"]["p50"])
 
     def their_round_trip_ns(self) -> float:
         output = self._theirs("ib_send_lat", "-s", _SMALL_BYTES, "-n", _ROUND_TRIPS)
         return 2 * 1000 * figure(output, r"t_typical\[usec\]")
 
-    def our_bytes_per_s(self) -> float:
+    def our_bytes_per_s(self, wait: str) -> float:
         flags = ("--workload", "stream", "-s", _LARGE_BYTES, "-n", _MESSAGES, "--depth", _DEPTH)
-        return float(self._ours(*flags)["bytes_per_s"])
+        return float(self._ours(wait, *flags)["bytes_per_s"])
 
     def their_bytes_per_s(self) -> float:
         output = self._theirs("ib_write_bw", "-s", _LARGE_BYTES, "-n", _MESSAGES, "-t", _DEPTH)
         return MIB * figure(output, r"BW_average\[Mi?B/sec\]")
 
-    def _ours(self, *flags: object) -> Mapping[str, Any]:
+    def _ours(self, wait: str, *flags: object) -> Mapping[str, Any]:
         command = [*_LANEBENCH, "run", "--peer", self._far.address, "--transport", "rdma", *flags]
         command += ["-x", _GID_INDEX, "--cpus", f"{_CPU},{_CPU}", "--payload", "inplace"]
-        command += ["--wait", "spin", "--repeat", 1, "--timeout", "60s", "--json"]
+        command += ["--wait", wait, "--repeat", 1, "--timeout", "60s", "--json"]
         done = self._near.run(command, env=self._token, cwd="/run", timeout_s=_TIMEOUT_S)
         if done.returncode:
             raise LanebenchError("lanebench failed in the lab.", done.stderr.strip())
