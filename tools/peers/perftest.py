@@ -35,17 +35,13 @@ def run(bench: Bench) -> None:
             )
         # The server of ib_write_bw sleeps. One that spins takes CPU time from a software device.
         for wait in ("spin", "block"):
-            _compare_streams(bench, tools, wait)
-
-
-def _compare_streams(bench: Bench, tools: "_Tools", wait: str) -> None:
-    bench.compare(
-        f"rdma write stream, 64 KiB in place at depth {_DEPTH}, {wait} (emulated)",
-        format_bandwidth,
-        functools.partial(tools.our_bytes_per_s, wait),
-        [Rival("ib_write_bw", tools.their_bytes_per_s, Target(least=0.85))],
-        steady_floor=False,
-    )
+            bench.compare(
+                f"rdma write stream, 64 KiB in place at depth {_DEPTH}, {wait} (emulated)",
+                format_bandwidth,
+                functools.partial(tools.our_bytes_per_s, wait),
+                [Rival("ib_write_bw", tools.their_bytes_per_s, Target(least=0.85))],
+                steady_floor=False,
+            )
 
 
 def figure(output: str, column: str) -> float:
