@@ -89,8 +89,13 @@ def contests(results: Iterable[Result]) -> list[list[Result]]:
 
 def floors_differ(contest: Sequence[Result]) -> bool:
     """Whether the lanes found the same CPUs nearer or further apart, as a host moved them."""
-    floors_ns = [result["floor_ns"] for result in contest if result.get("floor_ns")]
-    return bool(floors_ns) and max(floors_ns) > FLOOR_TOLERANCE * min(floors_ns)
+    return floors_apart(result.get("floor_ns") for result in contest)
+
+
+def floors_apart(floors_ns: Iterable[float | None]) -> bool:
+    """Whether those that are known span more than FLOOR_TOLERANCE."""
+    known = [floor_ns for floor_ns in floors_ns if floor_ns]
+    return bool(known) and max(known) > FLOOR_TOLERANCE * min(known)
 
 
 def judge(contest: Sequence[Result]) -> Verdict:

@@ -8,7 +8,7 @@ from typing import Any
 from lanebench.bench import stages, stats
 from lanebench.bench.case import STORAGE, Case
 from lanebench.bench.histogram import Histogram
-from lanebench.bench.ranking import FLOOR_TOLERANCE, RATE_REACHED
+from lanebench.bench.ranking import RATE_REACHED, floors_apart
 from lanebench.bench.trial import Measured
 from lanebench.bench.workloads.base import Warnings
 from lanebench.errors import CorruptError, LanebenchError
@@ -58,11 +58,6 @@ def _window_s(measurements: Sequence[Frame]) -> float:
     return float(max(max(each["end_ns"] for each in measurements) - start_ns, 1) / 1e9)
 
 
-def _spread(values: Iterable[float | None]) -> float:
-    known = [value for value in values if value]
-    return max(known) / min(known) if known else 1
-
-
 def reduce(case: Case, measured: Measured) -> Trial:
     for name, clients in measured.clients.items():
         sent, served = _total(clients, "requests"), _total(measured.servers[name], "requests")
@@ -94,7 +89,7 @@ def reduce(case: Case, measured: Measured) -> Trial:
         "cpu_ns_per_op": _total([*headline, *measured.servers["headline"]], "cpu_ns") / ops,
         "floor_ns": statistics.mean(floors_ns) if floors_ns else None,
         "floors_ns": measured.floors_ns,
-        "floor_moved": _spread(floors_ns) > FLOOR_TOLERANCE,
+        "floor_moved": floors_apart(floors_ns),
         "stamp_gap_ns": None if case.rate else gap_s * 1e9 * len(headline),
         **stages.split(
             case,
@@ -208,7 +203,7 @@ def _doubts(result: Result) -> Iterable[tuple[str, str]]:
     trials = result["trials"]
     if any(trial["floor_moved"] for trial in trials):
         yield "floor_moved", "the bare round trip between the CPUs changed during a trial."
-    if _spread(trial["floor_ns"] for trial in trials) > FLOOR_TOLERANCE:
+    if floors_apart(trial["floor_ns"] for trial in trials):
         yield (
             "floors_differ",
             (

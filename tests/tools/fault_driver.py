@@ -8,12 +8,12 @@ import signal
 import sys
 import threading
 
-from lanebench.bench import results, trial
+from lanebench.bench import ranking, trial
 from lanebench.tools.cli import main
 
 victim, number, phase = sys.argv.pop(1), signal.Signals[sys.argv.pop(1)], sys.argv.pop(1)
 real_call, real_run = trial._Trial._call, trial._Trial.run
-results.FLOOR_TOLERANCE = float("inf")
+ranking.FLOOR_TOLERANCE = float("inf")
 
 
 def strike(this, delay_s=0):

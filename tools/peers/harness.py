@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import lanebench
-from lanebench.bench.ranking import FLOOR_TOLERANCE
+from lanebench.bench.ranking import floors_apart
 from lanebench.errors import from_status
 from lanebench.native.core import ffi, lib, private_memory
 
@@ -106,7 +106,7 @@ class Bench:
                 figures[index] = measures[index]()
                 if steady_floor:
                     probes.append(self.floor_ns())
-                    if max(probes) > FLOOR_TOLERANCE * min(probes):
+                    if floors_apart(probes):
                         break
             else:
                 kept.append(figures)

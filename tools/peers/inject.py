@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Mapping
 from typing import Any
 
-from lanebench.bench.ranking import FLOOR_TOLERANCE
+from lanebench.bench.ranking import floors_apart
 from lanebench.tools.peers.harness import Bench, Target
 
 _STAGES = ("slot", "sync", "copy")
@@ -27,7 +27,7 @@ def run(bench: Bench) -> None:
                     for each in (None, f"{stage}={_DELAY_US}us")
                 ]
                 floors = [floor or 1e9 for each in pair for floor in each["trials"][0]["floors_ns"]]
-                if max(floors) <= FLOOR_TOLERANCE * min(floors):
+                if not floors_apart(floors):
                     before, after = map(_figures_us, pair)
                     rises.append({key: after[key] - before[key] for key in before})
                 if len(rises) == bench.rounds:
