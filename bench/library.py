@@ -4,11 +4,11 @@ import contextlib
 import warnings
 from typing import Any
 
-from lanebench.bench.driver import Run, launcher_for
-from lanebench.bench.plan import catalogue
-from lanebench.bench.plan.given import Given
-from lanebench.bench.plan.product import make_plan
-from lanebench.bench.plan.site import Site
+from lanebench.bench.engine.driver import Run, launcher_for
+from lanebench.bench.engine.plan import catalogue
+from lanebench.bench.engine.plan.given import Given
+from lanebench.bench.engine.plan.product import make_plan
+from lanebench.bench.engine.plan.site import Site
 
 
 def run(**settings: object) -> dict[str, Any]:

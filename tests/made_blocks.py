@@ -2,13 +2,13 @@
 
 from support import plan_of
 
-from lanebench.bench.record.bands import Bands
-from lanebench.bench.record.results import Grain, Tally
-from lanebench.bench.record.types import Result
-from lanebench.bench.run.blocks import Block
-from lanebench.bench.run.histogram import Recorder
-from lanebench.bench.run.protocol import EndReport, Measurement
-from lanebench.bench.run.trial import Played
+from lanebench.bench.engine.record.bands import Bands
+from lanebench.bench.engine.record.results import Grain, Tally
+from lanebench.bench.engine.record.types import Result
+from lanebench.bench.engine.run.blocks import Block
+from lanebench.bench.engine.run.histogram import Recorder
+from lanebench.bench.engine.run.protocol import EndReport, Measurement
+from lanebench.bench.engine.run.trial import Played
 from lanebench.bench.workloads.passes import Manner
 from lanebench.native.bindings import lib
 

@@ -5,10 +5,10 @@ import statistics
 
 import msgspec
 
-from lanebench.bench.case import Case
-from lanebench.bench.record import stats
-from lanebench.bench.record.figures import FIGURES, Latency
-from lanebench.bench.record.types import Band, Record, Result, Trial
+from lanebench.bench.engine.case import Case
+from lanebench.bench.engine.record import stats
+from lanebench.bench.engine.record.figures import FIGURES, Latency
+from lanebench.bench.engine.record.types import Band, Record, Result, Trial
 
 #: Each transport's fixed cost in ns, and its cost for a byte. uds overtakes tcp at about 9 KiB.
 COSTS = {"shm": (200, 0.05), "tcp": (6000, 0.5), "uds": (9000, 0.17)}

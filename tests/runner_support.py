@@ -8,8 +8,8 @@ import pytest
 from support import ALLOWED, QUICK, plan_of, require
 
 from lanebench.bench import workloads
-from lanebench.bench.plan import needs
-from lanebench.bench.worker import runners
+from lanebench.bench.engine.plan import needs
+from lanebench.bench.engine.worker import runners
 from lanebench.bench.workloads.embeddings import embedding, keys
 from lanebench.bench.workloads.passes import Pass
 from lanebench.transports.library import registry

@@ -82,14 +82,14 @@ def with_own_mounts(script, *command):
 
 def saved(folder):
     """The record that a run left there, checked, as JSON."""
-    from lanebench.bench.record import reading
+    from lanebench.bench.engine.record import reading
 
     return reading.load(folder).to_json()
 
 
 def plan_of(sysfs=None, **given):
-    from lanebench.bench.plan.given import Given
-    from lanebench.bench.plan.product import make_plan
-    from lanebench.bench.plan.site import Site
+    from lanebench.bench.engine.plan.given import Given
+    from lanebench.bench.engine.plan.product import make_plan
+    from lanebench.bench.engine.plan.site import Site
 
     return make_plan(Site(Given(given), *filter(None, [sysfs])))

@@ -8,10 +8,15 @@ from support import ROOT
 #: Each may import itself and those before it. Names in one string are one step.
 ORDERS = {
     "": ["errors units settings plug_ins __version__", "native", "transports", "bench", "tools"],
-    "bench": [
-        *("host DEFAULT_PORT", "inputs", "layers case workloads"),
-        *("plan", "run", "worker", "record", "analysis"),
-        "driver cluster survey library",
+    "bench": ["host DEFAULT_PORT", "inputs", "engine workloads", "library"],
+    "bench/engine": [
+        "layers case",
+        "plan",
+        "run",
+        "worker",
+        "record",
+        "analysis",
+        "driver cluster survey",
     ],
 }
 
@@ -26,10 +31,10 @@ def imported(file):
 @pytest.mark.parametrize("folder", ORDERS)
 def test_imports_run_one_way(folder):
     places = {name: n for n, names in enumerate(ORDERS[folder]) for name in names.split()}
-    prefix = ".".join(filter(None, ("lanebench", folder, ""))) + "."
+    prefix = ".".join(filter(None, ("lanebench", *folder.split("/"), ""))) + "."
     tops = [ROOT / folder] if folder else [ROOT / name for name in ORDERS[""][1:]]
     files = [
-        file for top in tops for file in top.rglob("*.py") if file != ROOT / "bench/__init__.py"
+        file for top in tops for file in top.rglob("*.py") if file != ROOT / folder / "__init__.py"
     ]
     for file in files:
         own = file.relative_to(ROOT / folder).parts[0].removesuffix(".py")

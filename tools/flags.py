@@ -9,7 +9,7 @@ import typer
 from typer.core import TyperArgument, TyperCommand
 
 if TYPE_CHECKING:
-    from lanebench.bench.plan.given import Known
+    from lanebench.bench.engine.plan.given import Known
     from lanebench.settings import Setting
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
@@ -74,7 +74,7 @@ class Command(TyperCommand):
 
 
 def of_run(*without: str) -> "Known":
-    from lanebench.bench.plan import catalogue
+    from lanebench.bench.engine.plan import catalogue
 
     return {name: each for name, each in catalogue.of_run().items() if name not in without}
 

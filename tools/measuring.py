@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 
 from rich.progress import BarColumn, Progress, TextColumn
 
-from lanebench.bench.driver import OnProgress, Run
-from lanebench.bench.record.types import Record
+from lanebench.bench.engine.driver import OnProgress, Run
+from lanebench.bench.engine.record.types import Record
 from lanebench.errors import LanebenchError
 from lanebench.tools import exits
 from lanebench.tools.report import terminal

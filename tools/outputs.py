@@ -36,7 +36,7 @@ def choose_format(
 
 def write(output: Path, sources: Sequence[Path], text: str) -> None:
     """Over neither these records, by any name or link, nor another run's."""
-    from lanebench.bench.record.writing import replace_file
+    from lanebench.bench.engine.record.writing import replace_file
 
     with _writing(output, sources):
         replace_file(output, text)
@@ -53,7 +53,7 @@ def require_writable(output: Path) -> None:
 
 @contextlib.contextmanager
 def _writing(output: Path, sources: Sequence[Path]) -> Iterator[None]:
-    from lanebench.bench.record.writing import RECORD, SUMMARY
+    from lanebench.bench.engine.record.writing import RECORD, SUMMARY
 
     try:
         if output.is_file():

@@ -12,16 +12,16 @@ from pathlib import Path
 
 import msgspec
 
-from lanebench.bench.case import Case
-from lanebench.bench.driver import Run, launcher_for
+from lanebench.bench.engine.case import Case
+from lanebench.bench.engine.driver import Run, launcher_for
+from lanebench.bench.engine.plan import batches, catalogue
+from lanebench.bench.engine.plan.given import Given
+from lanebench.bench.engine.plan.product import Plan, make_plan
+from lanebench.bench.engine.plan.sweep import PAIRS, Sweep
+from lanebench.bench.engine.record.reading import load
+from lanebench.bench.engine.record.types import Record, Result
+from lanebench.bench.engine.record.writing import RECORD, RecordFolder
 from lanebench.bench.host import numa
-from lanebench.bench.plan import batches, catalogue
-from lanebench.bench.plan.given import Given
-from lanebench.bench.plan.product import Plan, make_plan
-from lanebench.bench.plan.sweep import PAIRS, Sweep
-from lanebench.bench.record.reading import load
-from lanebench.bench.record.types import Record, Result
-from lanebench.bench.record.writing import RECORD, RecordFolder
 from lanebench.errors import ConfigurationError, UsageError
 from lanebench.settings import as_text
 from lanebench.tools import exits, measuring

@@ -20,7 +20,7 @@ from lanebench.bench.host.sysfs import read_text
 from lanebench.units import printable
 
 UNSEEN = "something unseen (another container, or short-lived processes)"
-_WORKER = "lanebench.bench.worker"
+_WORKER = "lanebench.bench.engine.worker"
 #: These kernel threads carry the run's own packets.
 _CARRIERS = re.compile(r"(ksoftirqd|kworker|irq|napi)/")
 #: For the workers of a cluster: the process ids of all the ranks that they can see.

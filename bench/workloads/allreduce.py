@@ -3,8 +3,8 @@
 The collective moves the bytes itself, so a case has no lane, and its transport is the collective.
 """
 
-from lanebench.bench.case import COLLECTIVE, MAX_SIZE_BYTES, WORKERS, Case
-from lanebench.bench.layers import PS
+from lanebench.bench.engine.case import COLLECTIVE, MAX_SIZE_BYTES, WORKERS, Case
+from lanebench.bench.engine.layers import PS
 from lanebench.bench.workloads.base import Input, Workload
 from lanebench.bench.workloads.pushpull import MODEL_SIZE
 from lanebench.bench.workloads.training import LAYER_SIZES

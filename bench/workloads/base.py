@@ -6,8 +6,8 @@ from typing import Any, ClassVar, NamedTuple
 
 import msgspec
 
-from lanebench.bench.case import FASTEST_RATE, Case
-from lanebench.bench.layers import TRANSPORT, Layer
+from lanebench.bench.engine.case import FASTEST_RATE, Case
+from lanebench.bench.engine.layers import TRANSPORT, Layer
 from lanebench.bench.workloads.embeddings.stores.base import Stock
 from lanebench.bench.workloads.passes import Manner, Pass
 from lanebench.native.bindings import ffi

@@ -1,6 +1,6 @@
 """`stream --bidirectional`: both ends send at once. Its runners are in worker/duplex.py."""
 
-from lanebench.bench.case import Case
+from lanebench.bench.engine.case import Case
 from lanebench.bench.workloads import echo
 from lanebench.bench.workloads.base import Input
 from lanebench.errors import UsageError

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lanebench.bench.case import Case
+from lanebench.bench.engine.case import Case
 from lanebench.bench.workloads.base import Input, Script, Service, Warnings, Work, Workload
 from lanebench.bench.workloads.passes import Pass
 from lanebench.bench.workloads.service import REPLY_SIZE, SERVER_TIME, ServerTime

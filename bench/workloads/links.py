@@ -1,7 +1,7 @@
 """Every link of a cluster: for each ordered pair of ranks, a small round trip and a stream."""
 
 from lanebench.bench import workloads
-from lanebench.bench.case import CLUSTER, WORKERS, Case
+from lanebench.bench.engine.case import CLUSTER, WORKERS, Case
 from lanebench.bench.workloads.base import Input, Workload
 from lanebench.errors import ConfigurationError, UsageError
 

@@ -3,8 +3,8 @@
 An operation is one worker's step, and a message is a partition (native/workloads/pushpull.h).
 """
 
-from lanebench.bench.case import MAX_SIZE_BYTES, SERVERS, Case
-from lanebench.bench.layers import PS
+from lanebench.bench.engine.case import MAX_SIZE_BYTES, SERVERS, Case
+from lanebench.bench.engine.layers import PS
 from lanebench.bench.workloads import training
 from lanebench.bench.workloads.base import Input, Workload
 from lanebench.bench.workloads.training import LAYER_SIZES, SCHEDULE, VALUE_BYTES

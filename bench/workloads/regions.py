@@ -6,7 +6,7 @@ The scripts are those of native/workloads/reach.h, and the runners are in worker
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 
-from lanebench.bench.case import Case
+from lanebench.bench.engine.case import Case
 from lanebench.bench.workloads.base import Input, Script, Warnings, Work, Workload
 from lanebench.bench.workloads.embeddings.stores.base import Stock
 from lanebench.bench.workloads.passes import Pass

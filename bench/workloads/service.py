@@ -4,7 +4,7 @@ from dataclasses import replace
 from decimal import Decimal
 from typing import NamedTuple
 
-from lanebench.bench.case import MAX_SIZE_BYTES, Case
+from lanebench.bench.engine.case import MAX_SIZE_BYTES, Case
 from lanebench.errors import UsageError
 from lanebench.settings import SIZE, Kind, Role, Setting
 from lanebench.units import parse_time

@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple, TypeVar
 
 import msgspec
 
-from lanebench.bench.case import Case
+from lanebench.bench.engine.case import Case
 from lanebench.errors import UsageError
 from lanebench.settings import Kind, Role, Setting, choice
 from lanebench.units import GIB, format_size, format_time, parse_size, parse_time

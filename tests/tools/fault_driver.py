@@ -9,8 +9,8 @@ import sys
 
 import msgspec
 
-from lanebench.bench.plan.batches import process_of
-from lanebench.bench.run import trial, workers
+from lanebench.bench.engine.plan.batches import process_of
+from lanebench.bench.engine.run import trial, workers
 from lanebench.tools.cli import main
 
 victim, number, phase = sys.argv.pop(1), signal.Signals[sys.argv.pop(1)], sys.argv.pop(1)

@@ -5,7 +5,7 @@ import re
 import pytest
 from support import lanebench
 
-from lanebench.bench.plan import catalogue
+from lanebench.bench.engine.plan import catalogue
 from lanebench.tools.cli import COMMANDS
 
 

@@ -1,4 +1,4 @@
-"""Regions on shm. bench/run/test_rdma_regions.py makes the same checks over verbs."""
+"""Regions on shm. bench/engine/run/test_rdma_regions.py makes the same checks over verbs."""
 
 import mmap
 import os

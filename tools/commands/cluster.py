@@ -12,8 +12,8 @@ from lanebench.tools.flags import Command, Json, typed, with_settings
 from lanebench.units import printable
 
 if TYPE_CHECKING:
-    from lanebench.bench.plan.given import Known
-    from lanebench.bench.run.ranks import Ranks
+    from lanebench.bench.engine.plan.given import Known
+    from lanebench.bench.engine.run.ranks import Ranks
 
 
 def register(app: typer.Typer) -> None:
@@ -21,7 +21,7 @@ def register(app: typer.Typer) -> None:
 
 
 def _known() -> "Known":
-    from lanebench.bench.plan.cluster import known_settings
+    from lanebench.bench.engine.plan.cluster import known_settings
 
     return known_settings()
 
@@ -32,16 +32,16 @@ def cluster(as_json: Json = False, **flags: object) -> None:
 
     mpiexec -n 4 lanebench cluster --workers 2 --servers 2
     """
-    from lanebench.bench.plan.given import Given
-    from lanebench.bench.run.ranks import take_part
+    from lanebench.bench.engine.plan.given import Given
+    from lanebench.bench.engine.run.ranks import take_part
 
     read = functools.partial(Given, typed(flags), _known())
     raise typer.Exit(take_part(read, functools.partial(_conduct, as_json)))
 
 
 def _conduct(as_json: bool, ranks: "Ranks") -> int:
-    from lanebench.bench.cluster import ClusterRun
-    from lanebench.bench.run.starters import starter
+    from lanebench.bench.engine.cluster import ClusterRun
+    from lanebench.bench.engine.run.starters import starter
     from lanebench.errors import LanebenchError
     from lanebench.tools.exits import complain
     from lanebench.tools.measuring import carry_out

@@ -11,7 +11,7 @@ from lanebench.tools import outputs
 from lanebench.tools.flags import Command
 
 if TYPE_CHECKING:
-    from lanebench.bench.record.figures import Figure
+    from lanebench.bench.engine.record.figures import Figure
 
 _SUFFIXES = {".txt": "table", ".md": "md", ".markdown": "md", ".json": "json"}
 
@@ -49,8 +49,8 @@ def compare(
     ] = None,
 ) -> None:
     """Say of each case in two runs whether it got better or worse, or that it cannot tell."""
-    from lanebench.bench.analysis import compare as comparing
-    from lanebench.bench.record.reading import load
+    from lanebench.bench.engine.analysis import compare as comparing
+    from lanebench.bench.engine.record.reading import load
     from lanebench.tools.report.changes import View
 
     share, figures = None if fail_over is None else _share(fail_over), _figures(on or [])
@@ -78,7 +78,7 @@ def compare(
 
 
 def _share(text: str) -> float:
-    from lanebench.bench.case import parse_percent
+    from lanebench.bench.engine.case import parse_percent
 
     try:
         return parse_percent(text)
@@ -87,7 +87,7 @@ def _share(text: str) -> float:
 
 
 def _figures(texts: list[str]) -> list["Figure"]:
-    from lanebench.bench.analysis.requirements import figure_named
+    from lanebench.bench.engine.analysis.requirements import figure_named
 
     try:
         return list(dict.fromkeys(figure_named(name) for text in texts for name in text.split(",")))

@@ -11,7 +11,7 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from lanebench.bench.analysis import estimate
+from lanebench.bench.engine.analysis import estimate
 from lanebench.errors import UsageError
 from lanebench.tools.flags import HARDWARE, OUTPUT, TABLES, Command
 from lanebench.units import (
@@ -204,7 +204,7 @@ def _hardware(name: Text, memory: Text, link: Text, capacity: Text) -> estimate.
 def _measured(
     run: Path | None, result: estimate.Gather | estimate.Table
 ) -> list[estimate.Measured]:
-    from lanebench.bench.record import reading as record
+    from lanebench.bench.engine.record import reading as record
 
     return estimate.against(record.load(run), result) if run else []
 

@@ -48,7 +48,7 @@ def run(job: Job = None, accel: Accel = "tcg", as_json: Json = False, **flags: o
     It takes the flags of `lanebench run`. Here the defaults are --transport tcp,rdma, --repeat 1
     and --timeout 60s. The results are emulated, and say nothing about hardware.
     """
-    from lanebench.bench.plan.given import Given
+    from lanebench.bench.engine.plan.given import Given
     from lanebench.tools import exits, measuring
     from lanebench.tools.lab.two_nodes import LabRun
 

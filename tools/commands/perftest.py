@@ -15,7 +15,7 @@ from lanebench.tools.flags import OUTPUT, PEER, TRIALS, Command, of_run, typed, 
 from lanebench.units import printable
 
 if TYPE_CHECKING:
-    from lanebench.bench.plan.given import Known
+    from lanebench.bench.engine.plan.given import Known
     from lanebench.tools.rivals._beside_perftest import Comparison
 
 #: Those that say where to run, and that perftest can be given too.
@@ -77,7 +77,7 @@ def perftest(
     import msgspec
 
     from lanebench import __version__
-    from lanebench.bench.plan.given import Given
+    from lanebench.bench.engine.plan.given import Given
     from lanebench.tools import outputs
     from lanebench.tools.rivals._beside_perftest import LANEBENCH, Contest
     from lanebench.tools.rivals._remote import Remote

@@ -15,7 +15,7 @@ from lanebench.tools import outputs
 from lanebench.tools.flags import Command
 
 if TYPE_CHECKING:
-    from lanebench.bench.record.types import Record
+    from lanebench.bench.engine.record.types import Record
 
 _FORMATS = ("table", "csv", "md", "html")
 _SUFFIXES = {".txt": "table", ".csv": "csv", ".md": "md", ".markdown": "md"}
@@ -63,8 +63,8 @@ def report(
 
 def _load(paths: Sequence[Path]) -> dict[str, "Record"]:
     """By the names of their folders or files, or by their paths where those are alike."""
-    from lanebench.bench.record.reading import load
-    from lanebench.bench.record.writing import RECORD
+    from lanebench.bench.engine.record.reading import load
+    from lanebench.bench.engine.record.writing import RECORD
 
     records = {path: load(path) for path in paths}
     names = [p.resolve().parent.name if p.name == RECORD else p.resolve().name for p in records]
@@ -83,8 +83,8 @@ def _print(runs: Mapping[str, "Record"], form: str) -> None:
 
 
 def _render(runs: Mapping[str, "Record"], form: str) -> str:
-    from lanebench.bench.analysis import fairness, findings
-    from lanebench.bench.record.writing import summary_csv
+    from lanebench.bench.engine.analysis import fairness, findings
+    from lanebench.bench.engine.record.writing import summary_csv
     from lanebench.tools.report import markdown, outline, terminal
 
     if form == "csv":

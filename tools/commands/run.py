@@ -17,10 +17,10 @@ def run(job: Job = None, as_json: Json = False, **flags: object) -> None:
 
     Flags that name a case take comma-separated lists, and every combination is measured.
     """
-    from lanebench.bench.driver import Run, launcher_for
-    from lanebench.bench.plan.given import Given
-    from lanebench.bench.plan.product import make_plan
-    from lanebench.bench.plan.site import Site
+    from lanebench.bench.engine.driver import Run, launcher_for
+    from lanebench.bench.engine.plan.given import Given
+    from lanebench.bench.engine.plan.product import make_plan
+    from lanebench.bench.engine.plan.site import Site
     from lanebench.tools.measuring import carry_out
 
     given = Given(typed(flags), job=job)

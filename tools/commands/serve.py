@@ -39,9 +39,9 @@ def serve(
     ] = False,
 ) -> None:
     """Be the far end of `lanebench run --peer`. The client sends each case."""
+    from lanebench.bench.engine.run.peer import read_token
+    from lanebench.bench.engine.run.serve import Policy, open_doorway, serve_one
     from lanebench.bench.host.facts import free_memory_bytes
-    from lanebench.bench.run.peer import read_token
-    from lanebench.bench.run.serve import Policy, open_doorway, serve_one
     from lanebench.transports.meeting.addresses import join_host_port
 
     def log(text: str) -> None:

@@ -9,7 +9,7 @@ from lanebench.errors import UsageError
 from lanebench.tools.flags import SWEEP, Command, Job, Json, of_run, typed, with_settings
 
 if TYPE_CHECKING:
-    from lanebench.bench.plan.given import Known
+    from lanebench.bench.engine.plan.given import Known
 
 DryRun = Annotated[
     bool,
@@ -36,7 +36,7 @@ def register(app: typer.Typer) -> None:
 
 
 def _known(*without: str) -> "Known":
-    from lanebench.bench.plan.sweep import PAIRS
+    from lanebench.bench.engine.plan.sweep import PAIRS
 
     return {PAIRS.name: PAIRS, **of_run(*without)}
 
@@ -57,7 +57,7 @@ def sweep(
     """
     if sysfs and not dry_run:
         raise UsageError("--sysfs describes a machine that this is not.", "Add --dry-run.")
-    from lanebench.bench.plan.given import Given
+    from lanebench.bench.engine.plan.given import Given
     from lanebench.tools import sweeping
 
     raw = typed(flags)

@@ -7,13 +7,13 @@ import shlex
 import sys
 from pathlib import Path
 
+from lanebench.bench.engine.plan.catalogue import OUT
+from lanebench.bench.engine.plan.given import Given
+from lanebench.bench.engine.record.reading import load
+from lanebench.bench.engine.record.types import Record
+from lanebench.bench.engine.record.writing import RECORD, RecordFolder
+from lanebench.bench.engine.run.peer import TOKEN_VARIABLE
 from lanebench.bench.host.python import module_command
-from lanebench.bench.plan.catalogue import OUT
-from lanebench.bench.plan.given import Given
-from lanebench.bench.record.reading import load
-from lanebench.bench.record.types import Record
-from lanebench.bench.record.writing import RECORD, RecordFolder
-from lanebench.bench.run.peer import TOKEN_VARIABLE
 from lanebench.errors import DeadlineError, LanebenchError, UsageError
 from lanebench.tools import exits
 from lanebench.tools.lab.guest import Job

@@ -6,9 +6,16 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TextIO
 
-from lanebench.bench.analysis import names
-from lanebench.bench.analysis.compare import BETTER, CANNOT_TELL, WORSE, Change, Comparison, Gate
-from lanebench.bench.record.types import Result
+from lanebench.bench.engine.analysis import names
+from lanebench.bench.engine.analysis.compare import (
+    BETTER,
+    CANNOT_TELL,
+    WORSE,
+    Change,
+    Comparison,
+    Gate,
+)
+from lanebench.bench.engine.record.types import Result
 from lanebench.tools.report import markdown, terminal
 from lanebench.tools.report.blocks import ABSENT, Column, Line, Lines, Note, Outline, Part, Table
 

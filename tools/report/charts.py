@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from lanebench.bench.analysis import advice, curves, doubts, names, ranking, verdicts
-from lanebench.bench.analysis.curves import MOST_LINES, Panel
-from lanebench.bench.analysis.scope import Scope, leading
-from lanebench.bench.plan import catalogue
-from lanebench.bench.record.figures import (
+from lanebench.bench.engine.analysis import advice, curves, doubts, names, ranking, verdicts
+from lanebench.bench.engine.analysis.curves import MOST_LINES, Panel
+from lanebench.bench.engine.analysis.scope import Scope, leading
+from lanebench.bench.engine.plan import catalogue
+from lanebench.bench.engine.record.figures import (
     BYTES,
     FIGURES,
     KEYS,
@@ -19,7 +19,7 @@ from lanebench.bench.record.figures import (
     P999,
     Figure,
 )
-from lanebench.bench.record.types import RequirementVerdict, Result
+from lanebench.bench.engine.record.types import RequirementVerdict, Result
 from lanebench.tools.report import tables
 from lanebench.tools.report.blocks import THIN, Axis, Bar, Bars, Chart, Piece, Plot, Point
 from lanebench.units import format_count, format_time

@@ -4,11 +4,11 @@ import functools
 from collections import Counter
 from collections.abc import Iterator
 
-from lanebench.bench.analysis import doubts, names
-from lanebench.bench.analysis.cluster import collectives
-from lanebench.bench.analysis.scope import Scope, counted
-from lanebench.bench.record.figures import MAX, P50, P99, STAGES
-from lanebench.bench.record.types import Cluster, ClusterRank, Result
+from lanebench.bench.engine.analysis import doubts, names
+from lanebench.bench.engine.analysis.cluster import collectives
+from lanebench.bench.engine.analysis.scope import Scope, counted
+from lanebench.bench.engine.record.figures import MAX, P50, P99, STAGES
+from lanebench.bench.engine.record.types import Cluster, ClusterRank, Result
 from lanebench.tools.report import tables
 from lanebench.tools.report.blocks import THIN, Block, Heading, Line, Lines, Table
 from lanebench.units import format_bandwidth, format_count, format_time

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
-from lanebench.bench.analysis.names import one_line
+from lanebench.bench.engine.analysis.names import one_line
 from lanebench.tools.report.blocks import Plot
 
 _INK, _MUTED, _LIMIT = "#1b2430", "#5b6675", "#c22a20"

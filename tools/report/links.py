@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterator
 
-from lanebench.bench.analysis import names
-from lanebench.bench.analysis.cluster import links
-from lanebench.bench.analysis.scope import Scope, counted
-from lanebench.bench.record.figures import BYTES, P50, Figure
-from lanebench.bench.record.types import Cluster, ClusterPair, Record, Result
+from lanebench.bench.engine.analysis import names
+from lanebench.bench.engine.analysis.cluster import links
+from lanebench.bench.engine.analysis.scope import Scope, counted
+from lanebench.bench.engine.record.figures import BYTES, P50, Figure
+from lanebench.bench.engine.record.types import Cluster, ClusterPair, Record, Result
 from lanebench.bench.workloads.links import ROUND_TRIP_BYTES
 from lanebench.tools.report.blocks import (
     ABSENT,

@@ -4,7 +4,7 @@ import re
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
-from lanebench.bench.analysis.names import one_line
+from lanebench.bench.engine.analysis.names import one_line
 from lanebench.tools.report.blocks import Block, Heading, Line, Lines, Note, Outline, Table
 from lanebench.units import printable
 

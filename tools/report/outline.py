@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from lanebench.bench.analysis import (
+from lanebench.bench.engine.analysis import (
     advice,
     capacity,
     doubts,
@@ -14,11 +14,11 @@ from lanebench.bench.analysis import (
     names,
     verdicts,
 )
-from lanebench.bench.analysis.cluster import collectives
-from lanebench.bench.analysis.recommend import Recommendation, recommendations
-from lanebench.bench.analysis.scope import Scope, counted, scopes
-from lanebench.bench.layers import LAYERS
-from lanebench.bench.record.types import Facts, Record, Result
+from lanebench.bench.engine.analysis.cluster import collectives
+from lanebench.bench.engine.analysis.recommend import Recommendation, recommendations
+from lanebench.bench.engine.analysis.scope import Scope, counted, scopes
+from lanebench.bench.engine.layers import LAYERS
+from lanebench.bench.engine.record.types import Facts, Record, Result
 from lanebench.tools.report import charts, cluster, links, placements, tables
 from lanebench.tools.report.blocks import (
     Block,

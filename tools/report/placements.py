@@ -4,11 +4,11 @@ import math
 import statistics
 from collections.abc import Iterator, Sequence
 
-from lanebench.bench.analysis import doubts, names, ranking, recommend
-from lanebench.bench.analysis.recommend import Recommendation, Standing
+from lanebench.bench.engine.analysis import doubts, names, ranking, recommend
+from lanebench.bench.engine.analysis.recommend import Recommendation, Standing
+from lanebench.bench.engine.record.figures import CPU, FLOOR, P99, Figure
+from lanebench.bench.engine.record.types import Result
 from lanebench.bench.host.topology import format_cpu_list
-from lanebench.bench.record.figures import CPU, FLOOR, P99, Figure
-from lanebench.bench.record.types import Result
 from lanebench.tools.report import tables
 from lanebench.tools.report.blocks import (
     THIN,

@@ -4,10 +4,10 @@ import functools
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from lanebench.bench.analysis import advice, curves, doubts, fairness, names, ranking
-from lanebench.bench.analysis.scope import Roster, Scope, leading, span
-from lanebench.bench.plan import catalogue
-from lanebench.bench.record.figures import (
+from lanebench.bench.engine.analysis import advice, curves, doubts, fairness, names, ranking
+from lanebench.bench.engine.analysis.scope import Roster, Scope, leading, span
+from lanebench.bench.engine.plan import catalogue
+from lanebench.bench.engine.record.figures import (
     BYTES,
     COPY_FLOOR,
     CPU,
@@ -23,7 +23,7 @@ from lanebench.bench.record.figures import (
     UNHIDDEN,
     Figure,
 )
-from lanebench.bench.record.types import Band, Result
+from lanebench.bench.engine.record.types import Band, Result
 from lanebench.bench.workloads.base import TraceFile
 from lanebench.settings import Role
 from lanebench.tools.report.blocks import ABSENT, BROKEN, FAINT, THIN, Column, Heading, Table

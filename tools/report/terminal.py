@@ -12,8 +12,8 @@ from typing import TextIO
 from rich.console import Console
 from rich.text import Text
 
-from lanebench.bench.record.figures import PHASES, STAGES
-from lanebench.bench.record.types import Record
+from lanebench.bench.engine.record.figures import PHASES, STAGES
+from lanebench.bench.engine.record.types import Record
 from lanebench.tools.report import outline
 from lanebench.tools.report.blocks import (
     BROKEN,

@@ -5,8 +5,8 @@ import importlib
 import pkgutil
 import sys
 
+from lanebench.bench.engine.plan.catalogue import CPUS
 from lanebench.bench.host.topology import Topology
-from lanebench.bench.plan.catalogue import CPUS
 from lanebench.errors import UnavailableError
 from lanebench.tools import rivals
 from lanebench.tools.rivals.harness import Bench

@@ -19,9 +19,9 @@ from typing import Protocol
 
 import msgspec
 
+from lanebench.bench.engine.record import reading
+from lanebench.bench.engine.record.types import Facts, Notice, Result
 from lanebench.bench.host.python import module_command
-from lanebench.bench.record import reading
-from lanebench.bench.record.types import Facts, Notice, Result
 from lanebench.errors import LanebenchError, from_status
 from lanebench.tools.rivals.harness import Target
 from lanebench.transports.library import registry

@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from lanebench.bench.run.peer import TOKEN_VARIABLE
+from lanebench.bench.engine.run.peer import TOKEN_VARIABLE
 from lanebench.errors import DeadlineError, UsageError
 from lanebench.tools.rivals._beside_perftest import TIMEOUT_S
 from lanebench.transports.meeting.addresses import join_host_port

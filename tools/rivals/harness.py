@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import lanebench
+from lanebench.bench.engine.record import reading
+from lanebench.bench.engine.record.types import Record
 from lanebench.bench.host.floors import steady_floor as floor_of
-from lanebench.bench.record import reading
-from lanebench.bench.record.types import Record
 from lanebench.errors import from_status
 from lanebench.native.bindings import ffi, lib, private_memory
 

@@ -5,7 +5,7 @@ import statistics
 import subprocess
 from collections.abc import Sequence
 
-from lanebench.bench.run.peer import TOKEN_VARIABLE
+from lanebench.bench.engine.run.peer import TOKEN_VARIABLE
 from lanebench.tools.lab import Job, Lab, boot
 from lanebench.tools.rivals._beside_perftest import LANEBENCH, TIMEOUT_S, Contest
 from lanebench.tools.rivals.harness import Bench

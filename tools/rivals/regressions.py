@@ -3,10 +3,10 @@
 import itertools
 import statistics
 
-from lanebench.bench.analysis import names, ranking
-from lanebench.bench.analysis.compare import Change, compare
-from lanebench.bench.analysis.faster import floors_apart
-from lanebench.bench.record.types import Record
+from lanebench.bench.engine.analysis import names, ranking
+from lanebench.bench.engine.analysis.compare import Change, compare
+from lanebench.bench.engine.analysis.faster import floors_apart
+from lanebench.bench.engine.record.types import Record
 from lanebench.tools.rivals.harness import Bench, Target
 
 FAIL_OVER, SLOWDOWN = 0.05, 0.2

@@ -4,9 +4,9 @@ import statistics
 import time
 from collections.abc import Iterator, Sequence
 
-from lanebench.bench.analysis import faster, ranking
-from lanebench.bench.record.figures import P50
-from lanebench.bench.record.types import Band, Record, Result
+from lanebench.bench.engine.analysis import faster, ranking
+from lanebench.bench.engine.record.figures import P50
+from lanebench.bench.engine.record.types import Band, Record, Result
 from lanebench.tools.rivals.harness import Bench, Target
 from lanebench.units import MIB
 

@@ -4,7 +4,7 @@ import statistics
 import time
 from collections.abc import Mapping
 
-from lanebench.bench.record.types import Result
+from lanebench.bench.engine.record.types import Result
 from lanebench.tools.rivals.harness import Bench, Target
 from lanebench.units import format_rounded, format_time
 

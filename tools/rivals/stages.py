@@ -2,8 +2,8 @@
 
 import statistics
 
-from lanebench.bench.analysis.faster import floors_apart
-from lanebench.bench.record.types import Result
+from lanebench.bench.engine.analysis.faster import floors_apart
+from lanebench.bench.engine.record.types import Result
 from lanebench.tools.rivals.harness import Bench, Target
 from lanebench.units import format_size
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from lanebench.bench.case import LAYER, SERVERS, Case
-from lanebench.bench.layers import ALONE, MODEL, PS, STORAGE, Layer
+from lanebench.bench.engine.case import LAYER, SERVERS, Case
+from lanebench.bench.engine.layers import ALONE, MODEL, PS, STORAGE, Layer
 from lanebench.bench.workloads.base import Input, KeysFile, Script, Service, Warnings, Workload
 from lanebench.bench.workloads.embeddings import shape, stores, tables
 from lanebench.bench.workloads.embeddings.bags import BagsScript, BagsService

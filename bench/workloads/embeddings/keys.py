@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lanebench.bench.case import Case
+from lanebench.bench.engine.case import Case
 from lanebench.bench.workloads.embeddings.file_bags import FileBags, Words
 from lanebench.bench.workloads.embeddings.shape import Shape, has_samples, shape_of
 from lanebench.bench.workloads.embeddings.table_settings import BATCH, DIST, ROWS, VALUE_SIZE

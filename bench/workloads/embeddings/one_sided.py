@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-from lanebench.bench.case import SERVERS, Case
-from lanebench.bench.layers import PS
+from lanebench.bench.engine.case import SERVERS, Case
+from lanebench.bench.engine.layers import PS
 from lanebench.bench.workloads import regions
 from lanebench.bench.workloads.base import Input, Script
 from lanebench.bench.workloads.embeddings import embedding

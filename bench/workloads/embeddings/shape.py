@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from lanebench.bench.case import MAX_SIZE_BYTES, Case
+from lanebench.bench.engine.case import MAX_SIZE_BYTES, Case
 from lanebench.bench.workloads.base import Input
 from lanebench.bench.workloads.embeddings import tables
 from lanebench.bench.workloads.embeddings.table_settings import (

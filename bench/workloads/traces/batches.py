@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lanebench.bench.case import Case
+from lanebench.bench.engine.case import Case
 from lanebench.bench.workloads.base import Script, Work
 from lanebench.bench.workloads.passes import Manner, Pass
 from lanebench.bench.workloads.service import REPLY_SIZE, ServerTime

@@ -5,7 +5,7 @@ A server does without numpy, so that is imported late.
 
 import functools
 
-from lanebench.bench.case import MAX_SIZE_BYTES, Case
+from lanebench.bench.engine.case import MAX_SIZE_BYTES, Case
 from lanebench.bench.host.topology import Topology
 from lanebench.bench.workloads.base import Input, KvTotals, Script, Service, Warnings
 from lanebench.bench.workloads.regions import (

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from lanebench.bench.case import MAX_SIZE_BYTES, Case
+from lanebench.bench.engine.case import MAX_SIZE_BYTES, Case
 from lanebench.bench.workloads.passes import Pass
 from lanebench.bench.workloads.regions import Holding, Statement, make_region
 from lanebench.errors import CorruptError

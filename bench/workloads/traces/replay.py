@@ -6,7 +6,7 @@ them, and that one gives the latency. A server does without numpy, so that is im
 
 from typing import TYPE_CHECKING
 
-from lanebench.bench.case import MAX_RATE, MAX_SIZE_BYTES, Case
+from lanebench.bench.engine.case import MAX_RATE, MAX_SIZE_BYTES, Case
 from lanebench.bench.workloads.base import (
     Input,
     Knob,

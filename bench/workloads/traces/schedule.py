@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lanebench.bench.case import Case
+from lanebench.bench.engine.case import Case
 from lanebench.bench.workloads.base import Warnings
 from lanebench.bench.workloads.traces.settings import SPEED
 from lanebench.units import format_time

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lanebench.bench.case import MAX_SIZE_BYTES, Case
+from lanebench.bench.engine.case import MAX_SIZE_BYTES, Case
 from lanebench.errors import UsageError
 from lanebench.settings import PATH, SIZE, Kind, Role, Setting, parse_number
 from lanebench.units import format_size, format_time, parse_size, parse_time

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from lanebench.bench.case import Case
+from lanebench.bench.engine.case import Case
 from lanebench.bench.workloads.base import Work
 from lanebench.bench.workloads.regions import Ordering
 from lanebench.bench.workloads.traces.batches import TraceScript

@@ -68,7 +68,7 @@ def test_a_sibling_worker_is_never_blamed_but_another_run_is():
         assert pid not in watch()
         return pid in str(Disturbance.read([CPU]).warnings_since(before))
 
-    with spinning("lanebench.bench.worker") as pid:
+    with spinning("lanebench.bench.engine.worker") as pid:
         until(seen_from_its_parent)
 
 

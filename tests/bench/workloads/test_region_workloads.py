@@ -6,9 +6,9 @@ import pytest
 from support import QUICK, flags, lanebench, measure, plan_of
 
 from lanebench.bench import workloads
-from lanebench.bench.plan import needs
-from lanebench.bench.worker.regions import Owner
-from lanebench.bench.worker.runners import Post
+from lanebench.bench.engine.plan import needs
+from lanebench.bench.engine.worker.regions import Owner
+from lanebench.bench.engine.worker.runners import Post
 from lanebench.bench.workloads.passes import Manner, Pass
 from lanebench.bench.workloads.regions import Statement
 from lanebench.errors import CorruptError

@@ -7,12 +7,12 @@ from threading import Event
 import pytest
 from support import ALLOWED, QUICK, measure, plan_of
 
-from lanebench.bench.analysis.estimate import training_step_s
-from lanebench.bench.case import Case
-from lanebench.bench.plan import needs
-from lanebench.bench.worker import runners
-from lanebench.bench.worker.collective import Reducer
-from lanebench.bench.worker.pushpull import Stepper
+from lanebench.bench.engine.analysis.estimate import training_step_s
+from lanebench.bench.engine.case import Case
+from lanebench.bench.engine.plan import needs
+from lanebench.bench.engine.worker import runners
+from lanebench.bench.engine.worker.collective import Reducer
+from lanebench.bench.engine.worker.pushpull import Stepper
 from lanebench.bench.workloads import training
 from lanebench.bench.workloads.passes import Manner, Pass
 from lanebench.errors import CorruptError, DeadlineError, UsageError

@@ -9,7 +9,7 @@ import msgspec
 import pytest
 from support import LANEBENCH, ROOT, lanebench, require, with_own_mounts
 
-from lanebench.bench.analysis.requirements import read_requirements
+from lanebench.bench.engine.analysis.requirements import read_requirements
 
 RELEASED = ROOT / "tests" / "released" / "0.1.0"
 HOSTILE = "=<script>alert(1)</script> [red]$x^$ | \x1b[2J"

@@ -4,9 +4,9 @@ import made_records as made
 import pytest
 from support import ROOT
 
-from lanebench.bench.analysis.requirements import read_requirements
-from lanebench.bench.record import reading
-from lanebench.bench.record.figures import STAGES
+from lanebench.bench.engine.analysis.requirements import read_requirements
+from lanebench.bench.engine.record import reading
+from lanebench.bench.engine.record.figures import STAGES
 from lanebench.tools.report import terminal
 
 

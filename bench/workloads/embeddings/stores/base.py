@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from lanebench.bench.layers import MODEL, PS, STORAGE, Layer
+from lanebench.bench.engine.layers import MODEL, PS, STORAGE, Layer
 from lanebench.bench.workloads.embeddings.tables import Group
 from lanebench.errors import LanebenchError
 from lanebench.settings import Setting

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lanebench.bench.layers import MODEL, STORAGE
+from lanebench.bench.engine.layers import MODEL, STORAGE
 from lanebench.bench.workloads.embeddings.stores.base import Stock, Store
 from lanebench.bench.workloads.embeddings.stores.python import Keys, Lengths, first_rows
 from lanebench.bench.workloads.embeddings.stores.tensor import host_bytes, require_width

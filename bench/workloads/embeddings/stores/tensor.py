@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from lanebench.bench.layers import STORAGE
+from lanebench.bench.engine.layers import STORAGE
 from lanebench.bench.workloads.embeddings.stores.base import Stock
 from lanebench.bench.workloads.embeddings.stores.python import Keys, Lengths, PythonStore, Values
 from lanebench.bench.workloads.embeddings.table_settings import ACCELERATOR

@@ -3,9 +3,9 @@ import pytest
 from support import QUICK, ROOT, codes, measure, plan_of, require
 
 import lanebench
-from lanebench.bench.analysis.retention import add_retention
-from lanebench.bench.record.types import Result
-from lanebench.bench.run import trial
+from lanebench.bench.engine.analysis.retention import add_retention
+from lanebench.bench.engine.record.types import Result
+from lanebench.bench.engine.run import trial
 from lanebench.bench.workloads.embeddings import keys
 from lanebench.native.bindings import lib
 

@@ -5,7 +5,7 @@ import pytest
 from support import measure, plan_of
 
 from lanebench.bench import workloads
-from lanebench.bench.analysis import findings, matching
+from lanebench.bench.engine.analysis import findings, matching
 from lanebench.bench.workloads.passes import Manner, Pass
 from lanebench.native.bindings import ffi, lib
 

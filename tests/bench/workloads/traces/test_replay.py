@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from support import codes, measure, plan_of
 
-from lanebench.bench.case import Case
+from lanebench.bench.engine.case import Case
 from lanebench.bench.workloads.traces.batches import batch_edges
 from lanebench.bench.workloads.traces.schedule import Schedule
 from lanebench.errors import UsageError

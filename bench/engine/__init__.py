@@ -1,0 +1,1 @@
+"""Plans, runs, records and analyses cases. It knows no workload by name."""

@@ -1,0 +1,106 @@
+"""Where the time of an operation goes, and the changes that were measured to save some of it."""
+
+from collections.abc import Iterator, Sequence
+
+from lanebench.bench import workloads
+from lanebench.bench.engine.analysis import names, ranking
+from lanebench.bench.engine.analysis.scope import Scope
+from lanebench.bench.engine.record.figures import PHASES
+from lanebench.bench.engine.record.types import Result, Saving
+
+#: Of an operation's time. Less is not worth a change.
+_LEAST_SAVING = 0.05
+#: The factor between the sum of the stages and the mean, past which they are not believed.
+_MOST_GAP = 1.25
+
+
+def split(result: Result) -> dict[str, float]:
+    """In ns: its stages, or the phases of a training step."""
+    if model := result.model:
+        return {phase: model.phases_ms[phase] * 1e6 for phase in PHASES if phase in model.phases_ms}
+    return result.stages_ns.known()
+
+
+def shares(result: Result) -> dict[str, float]:
+    parts_ns = split(result)
+    return {part: time_ns / sum(parts_ns.values()) for part, time_ns in parts_ns.items() if time_ns}
+
+
+def faint(result: Result, part: str) -> bool:
+    return part in result.below_resolution and not result.model
+
+
+def stamped(result: Result) -> bool:
+    """Whether its stages come from clock reads, as in 0.1.0, and not from removal."""
+    return not result.bands and result.stamped_mean_ns is not None
+
+
+def mean_ns(result: Result) -> float | None:
+    """What its stages should add up to. A trace's latency is of another pass than its stages."""
+    if result.trace_file or stamped(result) or not result.ops_per_s:
+        return None
+    return result.latency_ns.mean or 1e9 * result.case.clients / result.ops_per_s
+
+
+def adds_up(result: Result) -> bool:
+    """Stages are measured in blocks of their own, so a disturbance can part them from the mean."""
+    total_ns = sum(split(result).values())
+    return 1 / _MOST_GAP <= total_ns / (mean_ns(result) or total_ns or 1) <= _MOST_GAP
+
+
+def whole(result: Result) -> str:
+    """What its stages are parts of."""
+    case = result.case
+    if stamped(result) and (result.cluster or workloads.load(case.workload).overlaps(case)):
+        return "the client's own time"
+    if ranking.value(result, "model_bytes"):
+        return "the step"
+    if result.kvcache or (
+        ranking.value(result, "reply_size_bytes") is not None and result.trace_file
+    ):
+        return "a request's time"
+    one_way = result.trace_file or not result.latency_ns.mean
+    return "a message's time" if one_way else case.layer.operation
+
+
+def representatives(results: Sequence[Result]) -> Sequence[Result]:
+    """Of a sweep, the middle pair of each class of placement."""
+    if not names.telling(results, ["cpus"]):
+        return results
+    keys = [key for key in (*ranking.contest_keys(), *ranking.lane_keys(results)) if key != "cpus"]
+    groups = ranking.grouped(results, ["transport", "placement", "placement_detail", *keys])
+    return [ranking.best_first(group)[len(group) // 2] for group in groups]
+
+
+def largest_stages(scope: Scope) -> Iterator[str]:
+    """Of each lane, in its first case and in its last."""
+    for lane, results in scope.lanes(representatives(scope.measured)).items():
+        clauses = list[str]()
+        for result in results[:1] + results[1:][-1:]:
+            parts = shares(result)
+            if len(split(result)) > 1 and parts and adds_up(result):
+                part = max(parts, key=parts.__getitem__)
+                of = f" of {whole(result)}" * (not clauses)
+                clause = f"{parts[part]:.0%}{of} in {part}{scope.at(result)}"
+                clauses += [clause] * (not faint(result, part))
+        if clauses:
+            yield f"{lane} spends {', and '.join(clauses)}"
+
+
+def savings(scope: Scope) -> Iterator[str]:
+    """For each lane and change, the most that it was shown to save, and the least."""
+    for lane, results in scope.lanes(scope.measured).items():
+        changes: dict[str, list[tuple[Saving, Result]]] = {}
+        for result in results:
+            for saving in result.savings:
+                if saving.ci95 and saving.ci95[0] > 0 and saving.share >= _LEAST_SAVING:
+                    changes.setdefault(saving.change, []).append((saving, result))
+        for change, found in changes.items():
+            found.sort(key=lambda each: -each[0].share)
+            amounts = [_saved(s, scope.at(result)) for s, result in found[:1] + found[1:][-1:]]
+            yield f"on {lane}, {change} would save {', and '.join(amounts)}"
+
+
+def _saved(saving: Saving, at: str) -> str:
+    low, high = (f"{end:.0%}" for end in saving.ci95 or (0, 0))
+    return f"{saving.share:.0%}{at}" + f" ({low} to {high})" * (low != high)

@@ -1,0 +1,169 @@
+"""Short conclusions from a record, each scoped to its layer and workload."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+
+from lanebench.bench.engine.analysis import (
+    access,
+    advice,
+    curves,
+    doubts,
+    faster,
+    names,
+    ranking,
+    verdicts,
+)
+from lanebench.bench.engine.analysis.scope import Scope, scopes
+from lanebench.bench.engine.record.figures import P99
+from lanebench.bench.engine.record.types import Record, Result
+from lanebench.units import format_count, format_time
+
+#: Clauses of one kind in one scope. The tables have every figure.
+_MOST = 6
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    layer: str
+    workload: str
+    #: Whole sentences, which start with their scope.
+    text: str
+
+
+def findings(record: Record, kinds: tuple[str, ...] = ()) -> list[Finding]:
+    """Of these kinds in their order, or else of all."""
+    found, every = [], scopes(record.results, faster.clock_step_ns(record))
+    sizes = set[str]()
+    for kind in kinds or _KINDS:
+        for scope in every:
+            if said := clauses(scope, kind):
+                size = names.workload_size(scope.first)
+                text = f"{scope.opening(size not in sizes)}, {'; '.join(said)}."
+                sizes |= set() if scope.sized else {size}
+                text = " ".join([text, *(verdicts.caveats(scope) if kind == "ranking" else ())])
+                found.append(Finding(kind, scope.layer.name, scope.first.case.workload, text))
+    return found
+
+
+def clauses(scope: Scope, kind: str) -> list[str]:
+    most = _MOST * (2 if kind == "coalescing" else 1)  # which is to name every lane
+    said = list(islice(_KINDS[kind](scope), most + 1))
+    return said[:most] + ["the tables have the other cases"] * (len(said) > most)
+
+
+def _speed(scope: Scope) -> Iterator[str]:
+    """Only where no lanes, places or ways to coalesce are compared."""
+    ranked = curves.gains(scope) or any(each[1:] for each in ranking.contests(scope.results))
+    if scope.first.capacity:  # each lane has a line of its own
+        return
+    if not ranked and not (scope.layer.has_lane and {"cpus", "memory"} & set(scope.case_keys)):
+        yield from verdicts.speeds(scope)
+
+
+def _retention(scope: Scope) -> Iterator[str]:
+    kept = [result for result in scope.measured if result.retention]
+    for place, (lane, results) in enumerate(scope.lanes(kept).items()):
+        results.sort(key=lambda result: -(result.retention or 0))
+        ends = results[:1] + results[1:][-1:]
+        of = f" of {ends[0].retention_of or 'the layer below'}" * (not place)
+        shares = [names.ratio(r.retention or 0) + of * (r is ends[0]) + scope.at(r) for r in ends]
+        above = " (above 1 only because the layers are timed differently)"
+        yield f"{lane} keeps {' and '.join(shares)}" + above * ((ends[0].retention or 0) > 1)
+
+
+def _remoteness(scope: Scope) -> Iterator[str]:
+    """What tables behind each lane cost, beside a model's own."""
+    apart = ("store", "cpus", "peer", "memory", "server_threads")
+    keys = [key for key in ranking.contest_keys() if key not in apart]
+    for group in ranking.grouped(scope.measured, keys):
+        for local in (each for each in group if not each.case.has_lane):
+            for result in ranking.best_first(each for each in group if each.case.has_lane):
+                factor = names.ratio(ranking.headline(local) / ranking.headline(result))
+                judged = ranking.judge([local, result], scope.step_ns)
+                doubt = f" ({judged.lack or 'within the noise'})" * (not judged.clear)
+                store, own = ranking.value(local, "store"), scope.name(result)
+                yield f"a step over {own} takes {factor} × that with {store}'s local tables{doubt}"
+
+
+def _crossovers(scope: Scope) -> Iterator[str]:
+    for panel in curves.along_sizes(scope):
+        for each in curves.crossovers(panel, scope.step_ns):
+            ends = f"{names.workload_size(each.before)} and {names.workload_size(each.after)}"
+            where = f" ({panel.conditions})" * bool(panel.conditions)
+            yield f"{each.winner} overtakes {each.loser} between {ends}{where}"
+
+
+def _coalescing(scope: Scope) -> Iterator[str]:
+    gains = curves.gains(scope)
+    for result in scope.measured:
+        if not (size_bytes := ranking.value(result, "coalesce_bytes")):
+            continue
+        fragment_bytes = ranking.value(result, "fragment_bytes") or 0
+        if size_bytes <= fragment_bytes:
+            continue
+        lane = " ".join([scope.lane(result), *names.words(result, scope.case_keys)])
+        if fragment_bytes:
+            lane += f" with {names.workload_size(result)}"
+        else:
+            lane += f" coalesced to {names.size_name(size_bytes)}"
+        if not (gain := gains.get(id(result))):
+            yield f"{lane} carries {verdicts.figure(result)} (compare with --coalesce 0)"
+            continue
+        clause = f"{lane} carries {gain.factor:.3g} × the "
+        rates = f"{verdicts.figure(result)} against {verdicts.figure(gain.plain)}"
+        clause += f"bytes a second, {rates}" if fragment_bytes else "messages a second"
+        judged = ranking.judge([gain.plain, result], scope.step_ns)
+        clause += f" ({judged.lack or 'within the noise'})" * (not judged.clear)
+        if gain.cost_ns is not None:
+            before, after = (format_time(each.latency_ns.p50 or 0) for each in (gain.plain, result))
+            clause += f", and its p50 goes from {before} to {after}"
+        yield clause
+
+
+def _load(scope: Scope) -> Iterator[str]:
+    """Those that fell behind come first."""
+    lines = [
+        (lane + f" at {panel.conditions}" * bool(panel.conditions), line)
+        for panel in curves.panels(scope, "rate")
+        for lane, line in panel.lines.items()
+    ]
+    steady = [each for each in lines if all(result.kept_up for result in each[1])]
+    for name, line in lines:
+        if behind := [place for place, result in enumerate(line) if not result.kept_up]:
+            first, carried = line[behind[0]], line[: behind[0]]
+            before = f"{_keeps_up(carried[-1])} and " if carried else ""
+            yield (
+                f"{name} {before}falls behind at {_offered(first)}, where it carries "
+                f"{format_count(first.ops_per_s or 0).replace(' ', '')}/s"
+            )
+    if len(steady) > 2 and len({line[-1].case.rate for _, line in steady}) == 1:
+        who = "every case" if len(steady) == len(lines) else "every other case"
+        yield f"{who} keeps up with {_offered(steady[0][1][-1])}"
+    else:
+        yield from (f"{name} {_keeps_up(line[-1])}" for name, line in steady)
+
+
+def _offered(result: Result) -> str:
+    return names.say("rate", result.case.rate)
+
+
+def _keeps_up(result: Result) -> str:
+    p99_ns, doubt = P99.of(result), ", from too few operations" * doubts.thin(result, P99)
+    tail = f" (p99 {format_time(p99_ns)}{doubt})" if p99_ns else ""
+    return f"keeps up with {_offered(result)}{tail}"
+
+
+_KINDS: Mapping[str, Callable[[Scope], Iterator[str]]] = {
+    "ranking": verdicts.choices,
+    "speed": _speed,
+    "access": access.clauses,
+    "retention": _retention,
+    "remoteness": _remoteness,
+    "load": _load,
+    "coalescing": _coalescing,
+    "crossover": _crossovers,
+    "stages": advice.largest_stages,
+    "advice": advice.savings,
+}

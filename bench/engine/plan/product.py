@@ -1,0 +1,224 @@
+"""From settings to a plan: the product of the lists, with defaults filled in and limits checked."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from lanebench.bench import workloads
+from lanebench.bench.engine.case import LAYER, MAX_RATE, Case
+from lanebench.bench.engine.layers import LAYERS, Layer
+from lanebench.bench.engine.plan import catalogue, needs
+from lanebench.bench.engine.plan.site import Site
+from lanebench.bench.workloads.base import Input, Warnings
+from lanebench.bench.workloads.embeddings.table_settings import KEYS
+from lanebench.errors import ConfigurationError, LanebenchError, UnavailableError, UsageError
+from lanebench.settings import Role, Setting, declared_in
+from lanebench.transports.library import registry
+from lanebench.units import MIB
+
+MAX_CASES = 100_000
+#: The timed work in a trial of a case that needs long blocks.
+_LONG_TRIAL_S = 0.1
+_APART = (Case.workload, Case.size_bytes, Case.loop, Case.transport, Case.wait)
+_COMMON = [each for each in declared_in(Case) if each not in _APART]
+
+#: The values of each setting, by key.
+_Axes = dict[str, tuple[Any, ...]]
+
+
+class SharedCpuError(ConfigurationError):
+    """Spinning where two ends share a CPU. A sweep skips such a case."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    site: Site
+    cases: tuple[Case, ...]
+    #: The cases that cannot run, and why.
+    obstacles: Mapping[Case, LanebenchError]
+    #: By workload.
+    inputs: Mapping[str, Input]
+    warnings: Warnings
+
+
+def make_plan(site: Site) -> Plan:
+    """Settings with which no lane can run are bad usage. A missing package or device is not."""
+    names = _workloads(site)
+    grids = [axes for name in names for axes in _grids(site, name)]
+    if not grids:
+        raise UsageError(
+            f"{', '.join(names)} cannot run at the layer {', '.join(site.given.many(LAYER))}.",
+            "Use --workload lookup, or leave --layer out.",
+        )
+    if site.places * sum(_size(site, axes) for axes in grids) > MAX_CASES:
+        raise UsageError(f"the plan has over {MAX_CASES:,} cases.", "Shorten the lists.")
+    inputs: dict[str, Input] = {}
+    cases: dict[Case, None] = {}
+    exclusions: dict[str, None] = {}
+    for draft in (draft for axes in grids for draft in _drafts(site, axes)):
+        workload = workloads.load(draft.workload)
+        if exclusion := workload.exclusion(draft):
+            exclusions[exclusion] = None
+            continue
+        if draft.workload not in inputs:
+            inputs[draft.workload] = workload.read_input(draft)
+        cases[case := _settle(site, workload.settle(draft, inputs[draft.workload]))] = None
+        if case.search:  # which raises if there is nothing to turn
+            workload.knob(case, inputs[case.workload])
+    if exclusions and not cases:
+        raise UsageError(next(iter(exclusions)), "Choose another --layer or --workload.")
+    found = {case: _obstacle(site, case) for case in cases}
+    obstacles = site.reconsider(cases, {case: error for case, error in found.items() if error})
+    if len(obstacles) == len(cases):
+        for error in obstacles.values():
+            if not isinstance(error, UnavailableError):
+                raise UsageError(str(error))
+    warnings = [*_unused(site, list(cases)), *site.warnings(cases)]
+    return Plan(site, tuple(cases), obstacles, inputs, warnings)
+
+
+def has_long_blocks(case: Case, local: bool) -> bool:
+    """Several threads start unevenly, a network needs time to fill, and a pace time to show."""
+    return not local or bool(case.rate or case.search) or max(case.clients, case.server_threads) > 1
+
+
+def _workloads(site: Site) -> tuple[str, ...]:
+    if names := site.given.many(Case.workload, site.defaults().get(Case.workload)):
+        return names
+    for name in reversed(workloads.NAMES):
+        if any(each in site.given for each in workloads.load(name).implied_by):
+            return (name,)
+    return ("pingpong",)
+
+
+def _grids(site: Site, name: str) -> Iterator[_Axes]:
+    """One for each layer. Lanes vary fastest, so that cases to be compared stand together."""
+    workload, given = workloads.load(name), site.given
+    defaults = {**workload.defaults, **site.defaults()}
+    # A transport with only a Python loop can be ranked only against others under that loop.
+    transports = given.many(Case.transport, defaults[Case.transport])
+    python_only = any("native" not in needs.capabilities(each).loops for each in transports)
+    defaults.setdefault(Case.loop, "native,python" if python_only else "native")
+    settings = (Case.loop, *workload.settings, *_COMMON, *site.settings, Case.transport, Case.wait)
+    axes = {each.key: given.many(each, defaults.get(each)) or (None,) for each in settings}
+    for layer in _layers(site, defaults.get(LAYER), workload.layers):
+        fixed = {LAYER.key: layer.name, Case.workload.key: name, **layer.fixed}
+        yield axes | {key: (value,) for key, value in fixed.items()}
+
+
+def _layers(site: Site, default: str | None, possible: tuple[Layer, ...]) -> list[Layer]:
+    wanted = [LAYERS[name] for name in site.given.many(LAYER, default)] or possible
+    return [layer for layer in wanted if layer in possible]
+
+
+def _lane_axes(site: Site, lanes: list[str], *others: Setting[Any]) -> _Axes:
+    settings = (*others, *(each for lane in lanes for each in catalogue.of_transport(lane)))
+    return {each.key: site.given.many(each) or (None,) for each in settings}
+
+
+def _size(site: Site, axes: _Axes) -> int:
+    def count(some: _Axes) -> int:
+        return math.prod(map(len, some.values()))
+
+    lanes = sum(count(_lane_axes(site, [name])) for name in axes["transport"])
+    return count(axes) // len(axes["transport"]) * lanes
+
+
+def _product(axes: _Axes) -> Iterator[dict[str, Any]]:
+    return (dict(zip(axes, chosen, strict=True)) for chosen in itertools.product(*axes.values()))
+
+
+def _drafts(site: Site, axes: _Axes) -> Iterator[Case]:
+    chosen = len(axes["loop"]) == 1 or Case.loop in site.given
+    for draft in map(Case, _product(axes)):
+        if chosen or draft.loop in needs.capabilities(draft.transport).loops:
+            workload = workloads.load(draft.workload)
+            for case in site.place(draft.replace(**workload.fixed(draft))):
+                extra = _lane_axes(site, case.lanes, *workload.extra_settings(case))
+                yield from (case.replace(**own) for own in _product(extra))
+
+
+def _settle(site: Site, case: Case) -> Case:
+    """Fill in the defaults that follow from the rest."""
+    if not case.rate:
+        case = case.replace(arrivals=None)
+    if not case.has_lane:
+        # The store is measured on the host that serves it, unless the keys are only here.
+        # A program runs where it would with a lane.
+        program = case.layer.is_program
+        local = program or case.peer is None or case.get(KEYS) is not None
+        cpus = case.client_cpus if program or (case.peer and local) else case.server_cpus
+        case = case.replace(client_cpus=cpus, server_cpus=cpus, peer=None if local else case.peer)
+    elif case.lanes:
+        if not needs.has_server(case):
+            case = case.replace(server_cpus=case.client_cpus)
+        waits = needs.capabilities(case.lanes[0]).waits
+        workload = workloads.load(case.workload)
+        wait = "block" if site.shares_cpus(case) else workload.usual_wait(case)
+        message_bytes = workload.message_bytes(case)
+        case = case.replace(
+            wait=case.wait or (wait if wait in waits else waits[0]),
+            slots=case.slots or max(min(case.depth, 64 * MIB // max(message_bytes, 1)), 2),
+        )
+    if case.duration_s is None and case.count is None:
+        least_s = _LONG_TRIAL_S * has_long_blocks(case, site.cast(case).local)
+        case = case.replace(duration_s=max(case.layer.duration_s, least_s))
+    if case.rate == MAX_RATE:
+        case = case.replace(rate=None, search=True)
+    return case.replace(precision=None, max_time_s=None) if case.repeat else case
+
+
+def _obstacle(site: Site, case: Case) -> LanebenchError | None:
+    try:
+        workloads.load(case.workload).check(case)
+        for lane in case.lanes:
+            _check_lane(site, case, lane)
+        site.check(case)
+    except LanebenchError as error:
+        return error
+    return None
+
+
+def _check_lane(site: Site, case: Case, name: str) -> None:
+    can = registry.load(name).capabilities
+    for flag, value, known in (("--loop", case.loop, can.loops), ("--wait", case.wait, can.waits)):
+        if value not in known:
+            raise ConfigurationError(f"{name} has no {flag} {value}.", f"Use {' or '.join(known)}.")
+    if case.server_threads > case.clients:
+        raise ConfigurationError(
+            f"{case.server_threads} server threads have only {case.clients} client(s) to serve.",
+            "Raise --clients: each is served by one thread.",
+        )
+    if not can.crosses_processes and (case.clients > 1 or case.layer.is_program):
+        raise ConfigurationError(
+            f"{name} runs one client in the server's thread.",
+            "Leave out --clients and the model layer, or use another transport.",
+        )
+    if case.wait == "spin" and site.shares_cpus(case):
+        cpus = ", ".join(map(str, sorted({*case.client_cpus, *case.server_cpus})))
+        raise SharedCpuError(
+            "--wait spin needs a CPU for each client and server thread, and they share "
+            f"{cpus or 'too few'}.",
+            "Use --wait block, or give them more CPUs.",
+        )
+
+
+def _unused(site: Site, cases: list[Case]) -> Iterator[tuple[str, str]]:
+    given = site.given
+
+    def used(setting: Setting[Any]) -> bool:
+        # A site may turn what these say into other values.
+        if setting.name == "transport" or setting.key.endswith("_cpus"):
+            return True
+        if Role.ADJUSTED in setting.role and not set(setting.replaces) & set(given.raw):
+            return any(case.get(setting) for case in cases)
+        values = given.many(setting)
+        if MAX_RATE in values and any(case.search for case in cases):
+            return True
+        return Role.RUN in setting.role or any(case.get(setting) in values for case in cases)
+
+    for setting in map(given.known.__getitem__, given.raw):
+        if not used(setting):
+            yield "unused_setting", f"{setting.flag} applies to no case of this run."

@@ -1,0 +1,89 @@
+"""Reading a record, run.json, of this version or any earlier one."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from lanebench.bench.engine.case import Case
+from lanebench.bench.engine.plan import catalogue
+from lanebench.bench.engine.record.types import SCHEMA, Record, Result
+from lanebench.errors import UsageError
+from lanebench.units import MIB, format_size
+
+MAX_RECORD_BYTES = 512 * MIB
+_REMEDY = "Give the folder or the run.json that `lanebench run` wrote, unedited."
+_FIELDS = frozenset(Result.__struct_fields__)
+
+
+def load(path: Path) -> Record:
+    """From its folder or its file."""
+    path = Path(path)
+    try:
+        path = path / "run.json" if path.is_dir() else path
+        data = msgspec.json.decode(_read(path))
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}.", _REMEDY) from None
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise UsageError(f"{path} is not a whole JSON record: {error}.", _REMEDY) from None
+    schema = data.get("schema") if isinstance(data, dict) else None
+    if type(schema) is int and schema > SCHEMA:
+        raise UsageError(
+            f"{path} has schema {schema}, and this lanebench reads up to {SCHEMA}.",
+            "Upgrade lanebench to read this newer record.",
+        )
+    if type(schema) is not int or schema < 1 or not isinstance(data.get("results"), list):
+        raise UsageError(f"{path} is not a lanebench record, with schema and results.", _REMEDY)
+    try:
+        return from_json(data)
+    except (msgspec.ValidationError, UsageError) as error:
+        raise UsageError(f"{path}: {error}".partition("\n")[0], _REMEDY) from None
+
+
+def from_json(data: dict[str, Any]) -> Record:
+    results = [_gathered(each, place) for place, each in enumerate(data["results"])]
+    record = msgspec.convert(data | {"results": results}, Record)
+    if "given" not in data:
+        _upgrade(record)
+    return record
+
+
+def _read(path: Path) -> bytearray:
+    data = bytearray()
+    with path.open("rb") as file:
+        stated_bytes = path.stat().st_size
+        while max(stated_bytes, len(data)) <= MAX_RECORD_BYTES:
+            if not (piece := file.read(MIB)):
+                return data
+            data += piece
+    raise UsageError(
+        f"{path} is over {format_size(MAX_RECORD_BYTES)}, the limit for a record.",
+        "Split the run into several.",
+    )
+
+
+def _gathered(result: object, place: int) -> object:
+    """Its settings, in a Case. Any plain value under a key that is not a field is one."""
+    if not isinstance(result, dict):
+        return result
+    known = catalogue.of_cases()
+    settings = {
+        key: value or None if key == "key_columns" else value
+        for key, value in result.items()
+        if key not in _FIELDS and (key in known or not isinstance(value, list | dict))
+    }
+    try:
+        return result | {"case": catalogue.read_case(settings)}
+    except UsageError as error:
+        raise UsageError(f"results[{place}].{error}") from None
+
+
+def _upgrade(record: Record) -> None:
+    """Work out what 0.1.0 did not write."""
+    flags = set(re.findall(r"(?<= )--[a-z-]+", record.command))
+    named = [each for each in catalogue.of_run().values() if each.flag in flags]
+    record.given = [part.key for each in named for part in each.sets or [each]]
+    for result in record.results:
+        if result.ok and len(result.trials) >= (result.case.get(Case.repeat) or 1):
+            result.stopped_by = "repeat"

@@ -1,0 +1,192 @@
+"""Where one operation's time goes: what it saves to leave each thing out, in paired blocks.
+
+    queue = latency - the time of an operation that waits behind no other
+    sync  = the time of an empty operation, less its slot and codec
+    copy  = what the payload adds to that, less its serve, wire and codec
+
+`slot`, `serve` and `codec` cannot be left out, so they are stamped, in blocks of their own.
+Server time is counted as it is spent, and taken off each block: it may differ from one to the next.
+"""
+
+import statistics
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from lanebench.bench import workloads
+from lanebench.bench.engine.case import Case
+from lanebench.bench.engine.plan import needs
+from lanebench.bench.engine.record.figures import STAGES, Figures, Stages
+from lanebench.bench.engine.run.blocks import Block
+from lanebench.bench.engine.run.protocol import EndReport, Measurement
+from lanebench.bench.workloads.passes import Manner
+
+ByManner = Mapping[Manner, Sequence[Block]]
+
+
+@dataclass(frozen=True)
+class Splitter:
+    case: Case
+    client: EndReport
+    server: EndReport
+    local: bool
+    #: Whether the server spent server time.
+    works: bool = False
+
+    @property
+    def serial(self) -> bool:
+        """Whether one operation's steps follow each other, once other requests are left out."""
+        return bool(self.case.rate) or not workloads.load(self.case.workload).overlaps(self.case)
+
+    def absent(self) -> dict[str, str]:
+        """The stages that have no figure, each with the reason."""
+        case = self.case
+        workload = workloads.load(case.workload)
+        if reason := workload.unsplit(case):
+            return dict.fromkeys(STAGES, reason)
+        reasons = workload.hidden_stages(case)
+        if not case.has_lane:
+            stages = ("slot", "sync", "wire", "codec")
+            return reasons | dict.fromkeys(stages, "this layer has no transport")
+        if not (case.layer.has_store or self.works):
+            reasons["serve"] = "this layer has no store"
+        if not any(needs.capabilities(lane).codec for lane in case.lanes):
+            reasons["codec"] = "this transport does not serialise"
+        if self.local or not any(needs.capabilities(lane).crosses_hosts for lane in case.lanes):
+            reasons["wire"] = "both ends are on one host"
+        elif not self.serial or not case.peer:
+            reasons["wire"] = "the ends overlap, so time on the wire is in copy"
+        elif self._wire_ns() is None:
+            reasons["wire"] = "the link's rate is unknown, so copy includes the wire"
+        for lane in case.lanes:
+            reasons |= needs.capabilities(lane).hidden_stages
+        return reasons
+
+    def notes(self) -> dict[str, str]:
+        notes = {"wire": "computed: bytes over the link's rate"}
+        for lane in self.case.lanes:
+            notes |= needs.capabilities(lane).stage_notes
+        return notes | self.absent()
+
+    def time_ns(self, block: Block) -> float:
+        """Of one operation, apart from its wait to be sent and from both programs' own work."""
+        asked, work_ns = block.asked, _work_ns([block])
+        if self.serial:
+            return (asked.latency.sum_ns - asked.lag_ns - asked.outside_ns) / asked.ops - work_ns
+        return asked.window_ns / asked.ops - self.case.think_time_s * 1e9 - work_ns
+
+    def split(self, blocks: ByManner) -> dict[str, float]:
+        """Noise can take a small stage below zero. Nothing if a kind of block is missing."""
+        full = blocks.get(Manner.ALONE) or blocks[Manner.HEADLINE]
+        full_ns = statistics.median(map(self.time_ns, full))
+        if not blocks.get(Manner.STAMPED):
+            return {}
+        store = blocks.get(Manner.STORE) or blocks[Manner.STAMPED]
+        has_store = self.case.layer.has_store
+        stages = {"serve": self._stamped_ns("serve", store, server=True) if has_store else 0}
+        if not self.case.has_lane:
+            stages["copy"] = full_ns - stages["serve"]
+        elif blocks.get(Manner.EMPTY) and blocks.get(Manner.EMPTY_STAMPED):
+            stages |= self._lane_stages(blocks, full, stages["serve"])
+        stages["serve"] += _work_ns(blocks[Manner.HEADLINE])
+        if (queue_ns := self._queue_ns(blocks, full_ns)) is not None:
+            stages["queue"] = queue_ns
+        return {name: time_ns for name, time_ns in stages.items() if name not in self.absent()}
+
+    def saving(self, blocks: ByManner, manner: Manner) -> float | None:
+        """The share of an operation's time that it saves."""
+        if not blocks.get(manner):
+            return None
+        crowded = workloads.load(self.case.workload).crowded(self.case)
+        usual = (not crowded and blocks.get(Manner.ALONE)) or blocks[Manner.HEADLINE]
+        work_ns = _work_ns(usual)
+        return self._paired(
+            usual, blocks[manner], lambda old, new: (old - new) / max(old + work_ns, 1)
+        )
+
+    def add_stamps(self, figures: Figures, blocks: ByManner) -> None:
+        """What the pass that is stamped at every boundary shows."""
+        for block in blocks.get(Manner.STAMPED, ())[:1]:
+            asked, absent = block.asked, self.absent()
+            spent_ns = {
+                name: it / asked.ops for name, it in asked.spent_ns.items() if name != "idle"
+            }
+            stamps = sum(count for name, count in asked.stamps.items() if name != "idle")
+            figures.stamped_mean_ns = sum(spent_ns.values())
+            figures.stamp_cost_ns = stamps * self.client.clock_cost_ns / asked.ops
+            unstamped_ns = statistics.median(map(self.time_ns, blocks[Manner.HEADLINE]))
+            figures.stamp_gap_ns = self.time_ns(block) - unstamped_ns
+            serving = block.answered if block.servers else asked
+            figures.server_stages_ns = own_stages(serving, asked.ops, absent)
+
+    def _lane_stages(
+        self, blocks: ByManner, full: Sequence[Block], serve_ns: float
+    ) -> dict[str, float]:
+        absent, empty = self.absent(), blocks[Manner.EMPTY_STAMPED]
+        payload_ns = self._paired(full, blocks[Manner.EMPTY], lambda whole, bare: whole - bare)
+        empty_ns = statistics.median(map(self.time_ns, blocks[Manner.EMPTY]))
+        slot_ns = 0 if "slot" in absent else self._stamped_ns("slot", empty, self.serial)
+        codec_ns = self._stamped_ns("codec", blocks[Manner.STAMPED], self.serial)
+        empty_codec_ns = self._stamped_ns("codec", empty, self.serial)
+        wire_ns = 0 if "wire" in absent else self._wire_ns() or 0
+        slot_ns = min(slot_ns, empty_ns)
+        return {
+            "slot": slot_ns,
+            "sync": empty_ns - slot_ns - empty_codec_ns,
+            "copy": payload_ns - serve_ns - wire_ns - (codec_ns - empty_codec_ns),
+            "wire": wire_ns,
+            "codec": codec_ns,
+        }
+
+    def _queue_ns(self, blocks: ByManner, full_ns: float) -> float | None:
+        for timed in blocks.get(Manner.TIMED, ()):
+            return timed.asked.mean_lag_ns
+        asked = [block.asked for block in blocks[Manner.HEADLINE]]
+        ops = sum(each.ops for each in asked)
+        if not asked[0].latency.counts:
+            return None
+        if self.serial and Manner.ALONE not in blocks:
+            return sum(each.lag_ns for each in asked) / ops
+        mean_ns = sum(each.latency.sum_ns - each.outside_ns for each in asked) / ops
+        return mean_ns - _work_ns(blocks[Manner.HEADLINE]) - full_ns
+
+    def _paired(
+        self, ones: Sequence[Block], others: Sequence[Block], of: Callable[[float, float], float]
+    ) -> float:
+        """The median over the rounds that have both; or if there are none, of the two medians."""
+        times = [{block.round: self.time_ns(block) for block in side} for side in (ones, others)]
+        pairs = [(time_ns, times[1][n]) for n, time_ns in times[0].items() if n in times[1]]
+        medians = [statistics.median(side.values()) for side in times]
+        return statistics.median(of(*pair) for pair in pairs or [(medians[0], medians[1])])
+
+    def _stamped_ns(self, stage: str, blocks: Sequence[Block], server: bool) -> float:
+        """Each interval holds one read of the clock, which is taken off."""
+
+        def of(end: Measurement, report: EndReport) -> float:
+            return end.spent_ns.get(stage, 0) - end.stamps.get(stage, 0) * report.clock_cost_ns
+
+        return statistics.median(
+            (of(block.asked, self.client) + server * of(block.answered, self.server))
+            / block.asked.ops
+            for block in blocks
+        )
+
+    def _wire_ns(self) -> float | None:
+        rates = [end.link_bytes_per_s for end in (self.client, self.server) if end.link_bytes_per_s]
+        wire_bytes = workloads.load(self.case.workload).wire_bytes(self.case)
+        return wire_bytes / min(rates) * 1e9 if rates and wire_bytes is not None else None
+
+
+def _work_ns(blocks: Sequence[Block]) -> float:
+    """The server time of one operation."""
+    return sum(it.answered.work_ns for it in blocks) / sum(it.asked.ops for it in blocks)
+
+
+def own_stages(end: Measurement, ops: int, absent: Collection[str]) -> Stages:
+    """One end's stamps. Waiting, and whatever has no stage of its own, is part of sync."""
+    spent_ns = {
+        name: 0.0 for name in ("slot", "sync", "copy", "serve", "codec") if name not in absent
+    }
+    for name, time_ns in end.spent_ns.items():
+        if name != "idle" and (stage := name if name in spent_ns else "sync") in spent_ns:
+            spent_ns[stage] += time_ns / ops
+    return Stages(**spent_ns)

@@ -1,0 +1,71 @@
+"""A launcher supplies workers, and nothing else: processes here, and through peers elsewhere."""
+
+from typing import Any
+
+from lanebench.bench.engine.plan.cast import Seat
+from lanebench.bench.engine.run.peer import Peer
+from lanebench.bench.engine.run.workers import Handle, Line, Process
+from lanebench.bench.host import facts
+from lanebench.bench.host.topology import Topology
+from lanebench.errors import LanebenchError
+
+
+class Launcher:
+    """For this host, and for `lanebench serve` at `peer`."""
+
+    #: What has ended the run, if it cannot go on.
+    fatal: LanebenchError | None = None
+
+    def __init__(self, timeout_s: float, peer: str | None = None, token: str | None = None) -> None:
+        self.token = token
+        self._timeout_s, self._name = timeout_s, peer
+        self._processes: list[Process] = []
+        self._peers: dict[int, Peer] = {}
+        self._unreachable: LanebenchError | None = None
+        self._local: dict[str, Any] = {}
+
+    def hosts(self, topology: Topology) -> list[dict[str, Any]]:
+        """For the record."""
+        self._local = self._local or {"role": "local", **facts.describe(topology)}
+        return [self._local, *({"role": "peer", **peer.facts} for peer in self._peers.values())]
+
+    def peer(self, host: int = 0) -> Peer:
+        """One that was lost is dialled again. One that did not answer is not."""
+        if self._unreachable:
+            raise self._unreachable
+        if (peer := self._peers.get(host)) and not peer.error:
+            return peer
+        if peer:
+            peer.close()
+        try:
+            self._peers[host] = Peer(str(self._name), self.token, self._timeout_s)
+        except LanebenchError as error:
+            self._unreachable = error
+            raise
+        return self._peers[host]
+
+    def start(self, seat: Seat) -> Handle:
+        if seat.host is not None:
+            return self.peer(seat.host).start()
+        self._processes.append(Process(seat.role, seat.cpus, self._timeout_s))
+        return self._processes[-1].handle
+
+    def lines(self) -> list[Line]:
+        return [*self._processes, *self._peers.values()]
+
+    def diagnose(self, error: LanebenchError) -> LanebenchError:
+        """The cause of a case's failure, where the launcher knows better."""
+        return error
+
+    def stop_workers(self) -> None:
+        while self._processes:
+            self._processes.pop().close()
+        for peer in self._peers.values():
+            peer.stop_workers()
+
+    def stop_workers_of(self, host: int) -> None:
+        self._peers[host].stop_workers()
+
+    def close(self) -> None:
+        for peer in self._peers.values():
+            peer.leave()

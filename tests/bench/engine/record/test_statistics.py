@@ -1,0 +1,70 @@
+import math
+import random
+import statistics
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from lanebench.bench.engine.record import stats
+from lanebench.bench.engine.run.histogram import Histogram, Recorder
+from lanebench.native.bindings import lib
+
+RECORDER = Recorder()
+
+
+def histogram_of(values):
+    for value in values:
+        lib.histogram_add(RECORDER.pointer, value)
+    return RECORDER.take()
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.lists(st.integers(0, 2**56), min_size=1, max_size=200), st.integers(0, 200))
+def test_percentiles_are_within_half_a_percent_however_the_values_are_split(values, cut):
+    merged = Histogram.merge([histogram_of(values[:cut]), histogram_of(values[cut:])])
+    for percent in (1, 50, 99, 100):
+        exact = sorted(values)[math.ceil(len(values) * percent / 100) - 1]
+        assert merged.percentile(percent) == pytest.approx(exact, rel=0.005)
+    assert (merged.max_ns, merged.sum_ns, merged.total) == (max(values), sum(values), len(values))
+
+
+def test_an_early_stall_stays_in_the_tail():
+    histogram = histogram_of([10**9] * 20 + [100] * 10_000)
+    assert [histogram.percentile(each) for each in (50, 99, 100)] == [100, 100, 10**9]
+    assert histogram.percentile(99.9) == pytest.approx(10**9, rel=0.005)
+
+
+@pytest.mark.parametrize(("freedom", "value"), [(1, 12.706), (2, 4.303), (5, 2.571), (30, 2.042)])
+def test_students_t_matches_the_tables(freedom, value):
+    assert stats.t_critical(0.95, freedom) == pytest.approx(value, abs=0.001)
+
+
+def interval(values, step=0):
+    return stats.interval(values, statistics.median(values), step)
+
+
+@pytest.mark.parametrize("count", [3, 5, 12])
+def test_intervals_cover_the_truth_as_often_as_they_claim(count):
+    rng = random.Random(count)
+    found = [
+        interval([100 * rng.lognormvariate(0, 0.3) for _ in range(count)]) for _ in range(2000)
+    ]
+    assert 0.93 < sum(low <= 100 <= high for low, high in found) / 2000 < 0.98
+
+
+def test_one_stalled_trial_does_not_widen_an_interval():
+    assert interval([100, 101, 99, 100, 102, 100, 900]) == pytest.approx((100, 100), abs=3)
+
+
+def test_a_coarse_clock_is_no_proof_of_precision():
+    assert interval([200] * 9, step=40) == (180, 220)
+
+
+def test_too_few_trials_give_no_interval():
+    assert interval([1, 2]) is None and stats.signed_interval([1, 2]) is None
+
+
+def test_trials_that_agree_by_chance_are_not_trusted_beyond_the_drift():
+    assert stats.interval([100] * 4, 100, drift=0.1) == pytest.approx((95, 105))
+    assert stats.interval([100] * 100, 100, drift=0.1) == pytest.approx((99, 101))
