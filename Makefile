@@ -42,7 +42,7 @@ lint: $(VENV)/.test $(VENV)/.lint build
 	done
 
 peers: $(VENV)/.peers build  ## Benchmarks beside other tools. PEERS="ucx --rounds 5" chooses.
-	$(BIN)/python -m lanebench.tools.rivals $(PEERS)
+	$(BIN)/python -m benchmarks $(PEERS)
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info src/*.egg-info native/*.so

@@ -16,7 +16,7 @@ setup(
         for marker in Path(name).rglob("__init__.py")
     ],
     package_data={
-        "": ["py.typed", "*.pyi", "*.cc", "*.proto", "*.sh", "templates/*"]
+        "": ["py.typed", "*.pyi", "*.cc", "*.sh", "templates/*"]
         + [f"{folder}*.{suffix}" for folder in ("", "*/") for suffix in ("c", "h", "cdef")]
     },
     include_package_data=False,

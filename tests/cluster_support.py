@@ -4,7 +4,7 @@ import subprocess
 
 from support import LANEBENCH, require, saved
 
-from lanebench.tools.rivals import byteps
+from benchmarks import byteps
 
 QUICK = "--repeat 1 -n 3 --warmup 1ms --timeout 60s"
 

@@ -14,8 +14,8 @@ from cluster_support import QUICK, command, finish, measure
 from lab_support import shared_lab
 from support import lanebench, saved, until
 
+from benchmarks import byteps
 from lanebench.errors import UnavailableError
-from lanebench.tools.rivals import byteps
 
 
 def lanes(result):

@@ -6,8 +6,8 @@ import pytest
 from cluster_support import command, finish
 from support import lanebench, saved
 
+from benchmarks import byteps
 from lanebench.errors import UnavailableError
-from lanebench.tools.rivals import byteps
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ from lab_support import output, require_lab, shared_lab
 from support import LANEBENCH, lanebench
 
 from lanebench.errors import LanebenchError
-from lanebench.tools.rivals._beside_perftest import figure
-from lanebench.tools.rivals._remote import Remote
+from lanebench.tools.perftest.contest import figure
+from lanebench.tools.perftest.remote import Remote
 
 RATES = """
  local address: LID 0x9a QPN 0x0083 PSN 0x585762

@@ -16,7 +16,7 @@ from lanebench.units import printable
 
 if TYPE_CHECKING:
     from lanebench.bench.engine.plan.given import Known
-    from lanebench.tools.rivals._beside_perftest import Comparison
+    from lanebench.tools.perftest.contest import Comparison
 
 #: Those that say where to run, and that perftest can be given too.
 _SETTINGS = (
@@ -79,8 +79,8 @@ def perftest(
     from lanebench import __version__
     from lanebench.bench.engine.plan.given import Given
     from lanebench.tools import outputs
-    from lanebench.tools.rivals._beside_perftest import LANEBENCH, Contest
-    from lanebench.tools.rivals._remote import Remote
+    from lanebench.tools.perftest.contest import LANEBENCH, Contest
+    from lanebench.tools.perftest.remote import Remote
 
     own = shlex.split(Given(typed(flags), _known()).command_line("run"))[2:]
     remote = Remote(peer, _shell(peer, shell))

@@ -17,11 +17,11 @@ from pathlib import Path
 import pytest
 from support import LANEBENCH, QUICK, flags, lanebench, require, saved
 
+from benchmarks import redis
 from lanebench.errors import UnavailableError
 from lanebench.native.workloads.capture import library
 from lanebench.tools.capture import connections, requests, summary
 from lanebench.tools.capture.log import Log
-from lanebench.tools.rivals import redis
 
 PRELUDE = """
 import os, signal, socket, subprocess, sys, threading, time

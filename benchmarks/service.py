@@ -1,0 +1,61 @@
+"""A service against queueing theory, and whether --rate max is quick, repeatable and true."""
+
+import statistics
+import time
+from collections.abc import Mapping
+
+from benchmarks.harness import Bench, Target
+from lanebench.bench.engine.record.types import Result
+from lanebench.units import format_rounded, format_time
+
+_WORK_NS, _LIMIT_NS = 50_000, 500_000
+_SERVICE: Mapping[str, object] = {"server_time": f"{_WORK_NS}ns", "arrivals": "poisson"}
+_QUESTION = {**_SERVICE, "size": "2KiB", "reply_size": "200KiB"}
+#: At 70% load, fewer than one request in a million waits this long without a stall.
+_UNDISTURBED_NS = 20 * _WORK_NS
+_MOST_SEARCHES = 3
+
+
+def run(bench: Bench) -> None:
+    for load in (0.5, 0.7):
+        _queue(bench, load)
+    _capacity(bench)
+
+
+def _queue(bench: Bench, load: float) -> None:
+    rate, trials = load * 1e9 / _WORK_NS, 4 * bench.rounds
+    (result,) = bench.record(transport="shm", size=64, rate=rate, repeat=trials, **_SERVICE).results
+    calm = [each for each in result.trials if (each.latency_ns.max or 0) < _UNDISTURBED_NS]
+    name, target = f"queue at {load:.0%} load / M/D/1", Target(0.8, 1.2)
+    if not calm:
+        bench.report(name, None, target, "the host disturbed every block")
+        return
+    queue_ns = statistics.fmean(each.stages_ns.queue or 0 for each in calm)
+    theory_ns = load * _WORK_NS / (2 * (1 - load))
+    times = f"{format_time(queue_ns)} against {format_time(theory_ns)}"
+    bench.report(name, queue_ns / theory_ns, target, f"{times}; {len(calm)} of {trials} blocks")
+
+
+def _capacity(bench: Bench) -> None:
+    searches: list[list[Result]] = []
+    took_s = []
+    for _ in range(min(max(bench.rounds, 2), _MOST_SEARCHES)):
+        start = time.monotonic()
+        flags = {"transport": "shm,uds,tcp", "rate": "max", "require": f"p99<{_LIMIT_NS}ns"}
+        searches.append(bench.record(**flags, **_QUESTION).results)
+        took_s.append(time.monotonic() - start)
+    detail = ", ".join(f"{each:.0f} s" for each in took_s)
+    bench.report("--rate max for three lanes, s", max(took_s), Target(most=60), detail)
+    for results in zip(*searches, strict=True):
+        _check(bench, results[0].case.transport, [each.capacity_per_s or 0 for each in results])
+
+
+def _check(bench: Bench, lane: str, found: list[float]) -> None:
+    name, repeats = f"capacity of {lane}: most over least", Target(most=1.1)
+    detail = ", ".join(f"{format_rounded(each)}/s" if each else "no rate" for each in found)
+    bench.report(name, max(found) / min(found) if all(found) else None, repeats, detail)
+    if rate := 0.9 * statistics.median(found):
+        (result,) = bench.record(transport=lane, rate=rate, repeat=9, **_QUESTION).results
+        p99_ns, name = result.latency_ns.p99 or 0, f"p99 of {lane} at 90% of that / the limit"
+        detail = f"{format_time(p99_ns)} at {format_rounded(rate)}/s"
+        bench.report(name, p99_ns / _LIMIT_NS, Target(most=1), detail)

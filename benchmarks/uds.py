@@ -1,0 +1,24 @@
+"""shm beside a Unix socket: at no size, workload, wait mode or band should it be slower."""
+
+from benchmarks._grid import OURS, SIZES, Grid, results, sweeps
+from benchmarks.harness import Bench
+from lanebench.transports.interface.transport import WAITS
+from lanebench.units import KIB
+
+#: Of a lookup's rows, and so of its cell.
+_VALUE_BYTES = (64, 512, 4 * KIB)
+
+
+def run(bench: Bench) -> None:
+    grid = Grid("shm's speed / uds's")
+    lanes = {"transport": "shm,uds", "wait": WAITS}
+    for _ in range(sweeps(bench)):
+        found = results(bench, workload="pingpong,stream", size=(40, *SIZES), **lanes)
+        found += results(
+            bench, workload="lookup", layer="ps", rows=20_000, value_size=_VALUE_BYTES, **lanes
+        )
+        for result in found:
+            size = result["value_size_bytes" if result["workload"] == "lookup" else "size_bytes"]
+            cell = f"{result['workload']}, {result['wait']}", size
+            grid.add_result(cell, OURS if result["transport"] == "shm" else "uds", result)
+    grid.report(bench, lambda cell: 1)

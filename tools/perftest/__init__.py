@@ -1,0 +1,1 @@
+"""What `lanebench perftest` needs to run rdma and perftest in turns between two hosts."""
