@@ -1,4 +1,4 @@
-"""All that a transport in another package needs to import. See docs/library.md."""
+"""All that a transport in another package needs to import. See docs/plug-ins.md."""
 
 from lanebench.errors import ConfigurationError, CorruptError, PeerLostError, UnavailableError
 from lanebench.settings import COUNT, SIZE, SWITCH, TEXT, TIME, Setting, choice
