@@ -8,8 +8,8 @@ FLAGS = ["-std=gnu11", "-O3", "-D_GNU_SOURCE=1", "-fvisibility=hidden", "-fno-st
 
 
 def core(suffix: str, folder: Path = FOLDER) -> list[Path]:
-    """The core's files of one kind. Those in deeper folders are compiled on first use."""
-    return sorted(folder.glob(f"*/*{suffix}"))
+    """The core's files of one kind. Deeper folders and `capture` are compiled on first use."""
+    return sorted(file for file in folder.glob(f"*/*{suffix}") if file.parent.name != "capture")
 
 
 def digest() -> str:

@@ -1,1 +1,1 @@
-"""What the timed loops do with each message, and the capture of what a real program does."""
+"""What the timed loops do with each message."""

@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support import ALLOWED, ROOT, require
 
+from lanebench.native import sources
+
 PROGRAMS = {"stress": 1000, "queue_property": 40, "hostile": 1000, "choices": 3}
 SANITIZE = {
     "address": ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"],
@@ -26,7 +28,7 @@ def build(folder, flags, native=ROOT / "native", compiler="cc", programs=PROGRAM
         subprocess.run([*common, *inputs, "-pthread", "-lm", "-o", folder / name], check=True)
 
     with ThreadPoolExecutor(len(ALLOWED)) as pool:
-        list(pool.map(compile_one, native.glob("*/*.c")))
+        list(pool.map(compile_one, sources.core(".c", native)))
         list(pool.map(link, programs))
     return folder
 

@@ -1,4 +1,4 @@
-"""The log that a captured program's processes share, as in native/workloads/capture/log.h."""
+"""The log that a captured program's processes share, as in native/capture/log.h."""
 
 import contextlib
 import enum

@@ -32,7 +32,7 @@ def capture(
 
     lanebench capture --output trace.csv -- redis-benchmark -c 1 -t get
     """
-    from lanebench.native.workloads.capture import library
+    from lanebench.native.capture import library
     from lanebench.tools.capture import program
 
     path = program.find(command[0])

@@ -19,7 +19,7 @@ from support import LANEBENCH, QUICK, flags, lanebench, require, saved
 
 from benchmarks import redis
 from lanebench.errors import UnavailableError
-from lanebench.native.workloads.capture import library
+from lanebench.native.capture import library
 from lanebench.tools.capture import connections, requests, summary
 from lanebench.tools.capture.log import Log
 
