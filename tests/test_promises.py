@@ -1,4 +1,15 @@
-"""What a release offered keeps working. Each folder in released/ is one, and is never edited."""
+"""What the user docs of a release showed keeps working.
+
+Each folder in released/ holds records and a job file that the release wrote, which are never
+edited, and a surface.txt of what its docs added. The files in unreleased/ list what is public but
+in no release yet. A line in those lists is one of:
+
+    lanebench run --size                   a command, or one of its flags
+    --transport shm                        a value of --transport, --workload or --store
+    plugin.Link.crosses_forks              a name in the library, or in one of MODULES
+    Channel.send(data, /, timeout=)        a call. `=` marks what may be left out. Arguments before
+                                           a `/` go only by position, and after a `*` only by name
+"""
 
 import inspect
 import json
@@ -13,28 +24,15 @@ from lanebench import stores as store_plugin
 from lanebench.bench import workloads
 from lanebench.bench.workloads.embeddings import stores
 from lanebench.tools import cli, flags
-from lanebench.transports import plugin
+from lanebench.transports import conformance, plugin
 from lanebench.transports.library import registry
 
 RELEASED = ROOT / "tests" / "released"
 RECORDS = sorted(RELEASED.glob("*/*/run.json"))
-
-
-def names_in(name, thing):
-    """A line for each thing that a program can lean on."""
-    yield name
-    if inspect.isclass(thing):
-        for member, value in vars(thing).items():
-            if member == "__init__" or not member.startswith("_"):
-                yield from names_in(f"{name}.{member}", value)
-    elif inspect.isfunction(thing):
-        for place, each in enumerate(inspect.signature(thing).parameters.values()):
-            if each.name == "self":
-                continue
-            if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD):
-                yield f"{name}({place}: {each.name})"
-            if each.kind != each.POSITIONAL_ONLY:
-                yield f"{name}({each.name}={'' if each.default is each.empty else 'optional'})"
+LISTS = [*RELEASED.glob("*/surface.txt"), *RELEASED.with_name("unreleased").glob("*.txt")]
+PROMISED = {line for file in LISTS for line in file.read_text().splitlines() if line}
+PROMISED_WORDS = {line for line in PROMISED if line.startswith(("lanebench", "--"))}
+MODULES = {"aio": aio, "plugin": plugin, "stores": store_plugin, "conformance": conformance}
 
 
 def flags_of(name, command):
@@ -44,19 +42,60 @@ def flags_of(name, command):
         yield from flags_of(f"{name} {word}", inner)
 
 
-def surface():
+def test_the_commands_and_flags_are_those_that_are_listed():
     flags.add_settings(app := cli.make_app(cli.COMMANDS))
-    lines = {*flags_of("lanebench", typer.main.get_command(app))}
-    for prefix, module in (("", library), ("aio.", aio), ("", plugin), ("stores.", store_plugin)):
-        for name in module.__all__:
-            if module is store_plugin and name in plugin.__all__:  # its members are listed there
-                lines.add(prefix + name)
-                continue
-            lines.update(names_in(prefix + name, getattr(module, name)))
-    choices = {"transport": registry._BUILT_IN, "workload": workloads.NAMES}
-    for flag, values in (choices | {"store": stores.STORES}).items():
-        lines.update(f"--{flag} {value}" for value in values)
-    return lines
+    offered = {*flags_of("lanebench", typer.main.get_command(app))}
+    choices = {"transport": registry._BUILT_IN, "workload": workloads.NAMES, "store": stores.STORES}
+    offered |= {f"--{flag} {value}" for flag, values in choices.items() for value in values}
+    assert PROMISED_WORDS - offered == set()
+    assert offered - PROMISED_WORDS == set(), "if it is meant, list it in tests/unreleased"
+
+
+def test_no_name_becomes_public_by_accident():
+    exported = {*library.__all__}
+    for name, module in MODULES.items():
+        exported |= {f"{name}.{each}" for each in getattr(module, "__all__", ())}
+    paths = {line.partition("(")[0] for line in PROMISED}
+    listed = paths | {path.rpartition(".")[0] for path in paths}
+    assert exported - listed == set(), "if it is meant, list it in tests/unreleased"
+
+
+def calls(arguments):
+    """The fewest arguments, the most by position, and the most by name, that a line allows."""
+    by_position, _, rest = arguments.rpartition("/")
+    either, _, by_name = rest.partition("*")
+    first, middle, last = (
+        each.replace(",", " ").split() for each in (by_position, either, by_name)
+    )
+
+    def named(words):
+        return dict.fromkeys(word.removesuffix("=") for word in words)
+
+    def required(words):
+        return [word for word in words if not word.endswith("=")]
+
+    return [
+        (required(first + middle), named(required(last))),
+        (first + middle, named(last)),
+        (first, named(middle + last)),
+    ]
+
+
+@pytest.mark.parametrize("line", sorted(PROMISED - PROMISED_WORDS))
+def test_a_promised_name_remains_and_takes_its_arguments(line):
+    path, is_call, arguments = line.removesuffix(")").partition("(")
+    *owners, name = path.split(".")
+    owner = MODULES[owners.pop(0)] if owners and owners[0] in MODULES else library
+    for each in owners:
+        owner = getattr(owner, each)
+    if not is_call:
+        declared = [inspect.get_annotations(base) for base in getattr(owner, "__mro__", ())]
+        assert hasattr(owner, name) or any(name in each for each in declared)
+        return
+    function = getattr(owner, name)
+    is_method = inspect.isclass(owner) and not inspect.ismethod(function)
+    for positional, named in calls(arguments):
+        inspect.signature(function).bind(*["self"] * is_method, *positional, **named)
 
 
 def holds(new, old):
@@ -66,19 +105,6 @@ def holds(new, old):
     if isinstance(old, list):
         return len(new) == len(old) and all(map(holds, new, old))
     return new == old
-
-
-def promised():
-    files = [*RELEASED.glob("*/surface.txt"), *RELEASED.with_name("unreleased").glob("*.txt")]
-    return {line for file in files for line in file.read_text().splitlines()}
-
-
-def test_every_promised_name_and_flag_remains():
-    assert promised() - surface() == set()
-
-
-def test_nothing_becomes_public_by_accident():
-    assert surface() - promised() == set(), "if it is meant, list it in tests/unreleased"
 
 
 @pytest.mark.parametrize("path", RECORDS, ids=lambda path: "/".join(path.parts[-3:-1]))
