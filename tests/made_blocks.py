@@ -2,6 +2,7 @@
 
 from support import plan_of
 
+from lanebench.bench.engine.passes import Manner
 from lanebench.bench.engine.record.bands import Bands
 from lanebench.bench.engine.record.results import Grain, Tally
 from lanebench.bench.engine.record.types import Result
@@ -9,7 +10,6 @@ from lanebench.bench.engine.run.blocks import Block
 from lanebench.bench.engine.run.histogram import Recorder
 from lanebench.bench.engine.run.protocol import EndReport, Measurement
 from lanebench.bench.engine.run.trial import Played
-from lanebench.bench.workloads.passes import Manner
 from lanebench.native.bindings import lib
 
 CLOCK_NS, OPS = 20, 100

@@ -8,10 +8,11 @@ import pytest
 from support import ALLOWED, QUICK, plan_of, require
 
 from lanebench.bench import workloads
+from lanebench.bench.engine.passes import Pass
 from lanebench.bench.engine.plan import needs
 from lanebench.bench.engine.worker import runners
-from lanebench.bench.workloads.embeddings import embedding, keys
-from lanebench.bench.workloads.passes import Pass
+from lanebench.bench.workloads.embeddings import keys
+from lanebench.bench.workloads.embeddings import workload as embedding
 from lanebench.transports.library import registry
 
 

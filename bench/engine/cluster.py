@@ -3,18 +3,18 @@
 import functools
 from dataclasses import replace
 
-from lanebench.bench.engine.analysis.cluster import ranks as figures
 from lanebench.bench.engine.case import COLLECTIVE, COLOCATE, Case
 from lanebench.bench.engine.driver import OnProgress, Run
 from lanebench.bench.engine.plan import cluster as sites
 from lanebench.bench.engine.plan.product import make_plan
+from lanebench.bench.engine.record import ranks as figures
 from lanebench.bench.engine.record.results import Tally
 from lanebench.bench.engine.record.types import Result
 from lanebench.bench.engine.run.ranks import Ranks
 from lanebench.bench.engine.run.starters import starter
 from lanebench.bench.engine.survey import Survey
-from lanebench.bench.workloads import training
-from lanebench.bench.workloads.pushpull import MODEL_SIZE, PARTITION_SIZE
+from lanebench.bench.workloads.training import settings as training
+from lanebench.bench.workloads.training.workload import MODEL_SIZE, PARTITION_SIZE
 from lanebench.errors import LanebenchError
 from lanebench.units import MIB
 
@@ -23,7 +23,7 @@ _PROBE_BYTES, _PROBE_S = 64 * MIB, 0.2
 
 class ClusterRun(Run):
     def __init__(self, ranks: Ranks) -> None:
-        self._site = sites.Cluster(ranks.given, ranks.layout)
+        self._site = sites.ClusterSite(ranks.given, ranks.layout)
         self._links: dict[Case, tuple[float, str] | None] = {}
         launch = starter().command(len(ranks.layout.offers))
         command = f"{launch} {ranks.given.command_line('cluster')}"

@@ -14,6 +14,7 @@ from lanebench.bench.engine.analysis.requirements import read_requirements, sear
 from lanebench.bench.engine.analysis.retention import add_retention
 from lanebench.bench.engine.analysis.search import Search
 from lanebench.bench.engine.case import Case
+from lanebench.bench.engine.passes import Manner, Pass
 from lanebench.bench.engine.plan import batches, catalogue
 from lanebench.bench.engine.plan.batches import LEAST_TRIALS
 from lanebench.bench.engine.plan.given import Given
@@ -26,7 +27,6 @@ from lanebench.bench.engine.run.launcher import Launcher
 from lanebench.bench.engine.run.peer import read_token
 from lanebench.bench.engine.run.trial import CaseError, Played, Trial
 from lanebench.bench.host import facts
-from lanebench.bench.workloads.passes import Manner, Pass
 from lanebench.errors import ConfigurationError, LanebenchError, OutOfMemoryError
 
 #: Called before each trial, with about what share of the run is done.

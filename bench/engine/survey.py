@@ -4,19 +4,19 @@ from collections.abc import Callable, Collection
 
 import msgspec
 
-from lanebench.bench.engine.analysis.cluster import links
 from lanebench.bench.engine.case import Case
-from lanebench.bench.engine.plan.cluster import Cluster
+from lanebench.bench.engine.plan.cluster import ClusterSite
 from lanebench.bench.engine.plan.product import Plan
 from lanebench.bench.engine.record.bands import Bands
-from lanebench.bench.engine.record.parts import parts_of
+from lanebench.bench.engine.record.trial_bands import trial_bands
 from lanebench.bench.engine.record.types import ClusterPair, Notice, Result
 from lanebench.bench.engine.run import pairs
 from lanebench.bench.engine.run.launcher import Launcher
 from lanebench.bench.engine.run.pairs import Pair
 from lanebench.bench.engine.run.trial import Played
-from lanebench.bench.workloads.base import Input
-from lanebench.bench.workloads.links import legs
+from lanebench.bench.engine.workload import Input
+from lanebench.bench.workloads.links import suspects as links
+from lanebench.bench.workloads.links.workload import legs
 from lanebench.errors import LanebenchError
 
 #: A slow link is measured this many times in all. A dead one costs a timeout, and gets two.
@@ -24,7 +24,7 @@ _MOST_LOOKS = 3
 
 
 class Survey:
-    def __init__(self, site: Cluster, case: Case, launcher: Launcher) -> None:
+    def __init__(self, site: ClusterSite, case: Case, launcher: Launcher) -> None:
         self._site, self._case, self._launcher = site, case, launcher
         self._rounds = list(pairs.rounds(len(site.layout.offers)))
         self._slack_ns = links.SCHEDULER_NS * site.shares_cpus(case)
@@ -94,7 +94,7 @@ class Survey:
         for report in (report for each in outcome for report in each.reports):
             self._warnings |= dict(report.warnings)
             self._emulated |= report.emulated
-        trips, stream = (next(parts_of(each, Bands(), 0)).trial for each in outcome)
+        trips, stream = (next(trial_bands(each, Bands(), 0)).trial for each in outcome)
         cell.latency_ns, cell.round_trips = trips.latency_ns, trips.ops
         cell.bytes_per_s, cell.ops_per_s = stream.bytes_per_s, stream.ops_per_s
         return cell

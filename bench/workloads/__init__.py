@@ -5,22 +5,22 @@ import pkgutil
 from typing import TYPE_CHECKING, cast
 
 if TYPE_CHECKING:
-    from lanebench.bench.workloads.base import Workload
+    from lanebench.bench.engine.workload import Workload
 
 NAMES = {
-    "pingpong": "echo:PingPong",
+    "pingpong": "echo.workload:PingPong",
     "stream": "duplex:Stream",
-    "get": "regions:Get",
-    "put": "regions:Put",
-    "atomic": "regions:Atomic",
+    "get": "regions.workload:Get",
+    "put": "regions.workload:Put",
+    "atomic": "regions.workload:Atomic",
     "lookup": "embeddings.one_sided:Lookup",
-    "update": "embeddings.embedding:Update",
-    "mixed": "embeddings.embedding:Mixed",
-    "replay": "traces.replay:Replay",
-    "kvcache": "traces.kvcache:KvCache",
-    "pushpull": "pushpull:PushPull",
+    "update": "embeddings.workload:Update",
+    "mixed": "embeddings.workload:Mixed",
+    "replay": "replay.workload:Replay",
+    "kvcache": "kvcache.workload:KvCache",
+    "pushpull": "training.workload:PushPull",
     "allreduce": "allreduce:AllReduce",
-    "links": "links:Links",
+    "links": "links.workload:Links",
 }
 #: Those whose latency is their headline, when one operation is under way at a time.
 ROUND_TRIPS = ("pingpong", "get", "put", "atomic")

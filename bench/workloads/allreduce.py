@@ -5,9 +5,9 @@ The collective moves the bytes itself, so a case has no lane, and its transport 
 
 from lanebench.bench.engine.case import COLLECTIVE, MAX_SIZE_BYTES, WORKERS, Case
 from lanebench.bench.engine.layers import PS
-from lanebench.bench.workloads.base import Input, Workload
-from lanebench.bench.workloads.pushpull import MODEL_SIZE
-from lanebench.bench.workloads.training import LAYER_SIZES
+from lanebench.bench.engine.workload import Input, Workload
+from lanebench.bench.workloads.training.settings import LAYER_SIZES
+from lanebench.bench.workloads.training.workload import MODEL_SIZE
 from lanebench.errors import ConfigurationError, require_extra
 
 MPI = "mpi"

@@ -1,8 +1,8 @@
 """`stream --bidirectional`: both ends send at once. Its runners are in worker/duplex.py."""
 
 from lanebench.bench.engine.case import Case
-from lanebench.bench.workloads import echo
-from lanebench.bench.workloads.base import Input
+from lanebench.bench.engine.workload import Input
+from lanebench.bench.workloads.echo import workload as echo
 from lanebench.errors import UsageError
 from lanebench.settings import SWITCH, Role, Setting
 

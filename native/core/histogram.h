@@ -1,5 +1,6 @@
 /* A log-linear histogram of nanoseconds: exact below 256, and within 1/128 above. It covers all of
- * 64 bits, so nothing is dropped, and two merge by adding counts. bench/engine/run/histogram.py reads it. */
+ * 64 bits, so nothing is dropped, and two merge by adding counts.
+ * bench/engine/run/histogram.py reads it. */
 #ifndef LB_HISTOGRAM_H
 #define LB_HISTOGRAM_H
 

@@ -99,7 +99,7 @@ void pusher_init(struct pusher *self, struct tensor_shape shape, uint64_t seed, 
 
 /* The server. A tally's number is twice its partition's place in the shard, plus its step's half. */
 
-static float *sums_of(const struct summer *self, uint64_t tally) {
+static float *sums_of(const struct sum_server *self, uint64_t tally) {
     const struct tensor_shape *shape = &self->shape;
     const uint64_t *edges = shape->edges + shard_start(shape, self->server);
     uint64_t shard_values = edges[shard_partitions(shape, self->server)] - edges[0];
@@ -111,7 +111,8 @@ static void add_values(float *restrict sums, const float *restrict values, uint6
         sums[i] += values[i];
 }
 
-static bool add_push(struct summer *self, struct summer_link *link, const char *push, size_t size) {
+static bool add_push(struct sum_server *self, struct sum_server_link *link, const char *push,
+                     size_t size) {
     if (size <= PUSH_HEADER_BYTES)
         return false;
     const struct tensor_shape *shape = &self->shape;
@@ -140,7 +141,7 @@ static bool add_push(struct summer *self, struct summer_link *link, const char *
     return true;
 }
 
-static int take_push(struct summer *self, struct summer_link *link) {
+static int take_push(struct sum_server *self, struct sum_server_link *link) {
     struct lane *lane = link->lane;
     char *push = NULL;
     size_t size = 0;
@@ -154,7 +155,8 @@ static int take_push(struct summer *self, struct summer_link *link) {
 }
 
 /* The tally whose sum the link is owed next, if any. */
-static bool find_owed(const struct summer *self, struct summer_link *link, uint64_t *number) {
+static bool find_owed(const struct sum_server *self, struct sum_server_link *link,
+                      uint64_t *number) {
     for (; link->given < self->finished_count; link->given++) {
         *number = self->finished[link->given % (2 * shard_partitions(&self->shape, self->server))];
         if (*number / 2 % link->stripes == link->stripe)
@@ -163,7 +165,7 @@ static bool find_owed(const struct summer *self, struct summer_link *link, uint6
     return false;
 }
 
-static int give_sum(struct summer *self, struct summer_link *link, int *want) {
+static int give_sum(struct sum_server *self, struct sum_server_link *link, int *want) {
     uint64_t number = 0;
     bool owed = find_owed(self, link, &number);
     if (!owed && !(self->receipts && link->told != link->taken))
@@ -188,7 +190,7 @@ static int give_sum(struct summer *self, struct summer_link *link, int *want) {
     return lane_publish(lane->ops, lane, self->probe, size, STAGE_COPY, true);
 }
 
-int summer_run(struct summer *self, uint64_t until_ns) {
+int sum_server_run(struct sum_server *self, uint64_t until_ns) {
     struct lane *lanes[WAIT_MAX_LANES];
     int wants[WAIT_MAX_LANES];
     struct waiter waiter = {lanes, wants, self->link_count, until_ns, NULL, 0, 0};
@@ -196,7 +198,7 @@ int summer_run(struct summer *self, uint64_t until_ns) {
         bool moved = false;
         int wanted = 0;
         for (size_t i = 0; i < self->link_count; i++) {
-            struct summer_link *link = &self->links[i];
+            struct sum_server_link *link = &self->links[i];
             int taken = take_push(self, link);
             lanes[i] = link->lane;
             wants[i] = link->ended ? 0 : WANT_MESSAGE;

@@ -57,7 +57,7 @@ bool pusher_read(struct pusher *pusher, uint64_t partition, const char *sum, siz
 bool pusher_audit(const struct pusher *pusher);
 
 /* It carries every `stripes`-th partition of the shard. A message of no bytes ends its pass. */
-struct summer_link {
+struct sum_server_link {
     struct lane *lane;
     uint64_t stripe, stripes;
     uint64_t taken, told; /* pushes, and how many of them the worker has heard of */
@@ -71,7 +71,7 @@ struct tally {
 
 /* Even and odd steps have sums of their own. Two are enough: a worker pushes step n + 2 only when
  * all have pushed step n + 1, and so have had every sum of step n. Pushes may come in any order. */
-struct summer {
+struct sum_server {
     struct tensor_shape shape;
     uint64_t server;
     float *sums;           /* two for each value of the shard */
@@ -79,13 +79,13 @@ struct summer {
     uint64_t *finished;    /* as many: a ring of the tallies that have all their pushes */
     uint64_t finished_count;
     bool receipts; /* with no sum to give, tell of new pushes by a header alone */
-    struct summer_link *links;
+    struct sum_server_link *links;
     size_t link_count, culprit;
     struct probe *probe;
     uint64_t served;
 };
 
 /* Serves until every link has ended (LB_OK), an error, or `until_ns` (LB_TIMEOUT). */
-int summer_run(struct summer *summer, uint64_t until_ns);
+int sum_server_run(struct sum_server *sum_server, uint64_t until_ns);
 
 #endif

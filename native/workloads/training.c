@@ -2,7 +2,7 @@
 
 #include "core/wait.h"
 
-static void begin_step(struct stepper *self) {
+static void begin_step(struct training_step *self) {
     struct fan *fan = &self->pusher.fan;
     const struct tensor_shape *shape = &self->pusher.shape;
     if (fan->begun++ == fan->first) {
@@ -25,7 +25,7 @@ static void begin_step(struct stepper *self) {
 }
 
 /* Brings the device up to `now_ns`. Returns when it next needs a look, unless a sum comes first. */
-static uint64_t compute(struct stepper *self, uint64_t now_ns) {
+static uint64_t compute(struct training_step *self, uint64_t now_ns) {
     for (; self->ready; self->ready--) {
         uint64_t made_ns = self->device_ns + self->layers[self->ready - 1].backward_ns;
         if (made_ns > now_ns)
@@ -44,7 +44,7 @@ static uint64_t compute(struct stepper *self, uint64_t now_ns) {
 }
 
 /* The link's place in the layer that it should push from, or null if it has nothing ready. */
-static uint64_t *choose(const struct stepper *self, size_t i) {
+static uint64_t *choose(const struct training_step *self, size_t i) {
     const struct tensor_shape *shape = &self->pusher.shape;
     const uint64_t *ends = shape->starts + self->pusher.fan.links[i].server * shape->layers + 1;
     uint64_t *next = self->next + i * shape->layers;
@@ -56,7 +56,7 @@ static uint64_t *choose(const struct stepper *self, size_t i) {
     return NULL;
 }
 
-static int try_push(struct stepper *self, size_t i, int *want) {
+static int try_push(struct training_step *self, size_t i, int *want) {
     struct fan_link *link = &self->pusher.fan.links[i];
     bool has_room = link->out.part - link->in.part < self->pusher.fan.window;
     uint64_t *next = has_room ? choose(self, i) : NULL;
@@ -77,7 +77,8 @@ static int try_push(struct stepper *self, size_t i, int *want) {
     return lane_publish(lane->ops, lane, NULL, size, STAGE_COPY, true);
 }
 
-static bool take_sum(struct stepper *self, struct fan_link *link, const char *sum, size_t size) {
+static bool take_sum(struct training_step *self, struct fan_link *link, const char *sum,
+                     size_t size) {
     const struct tensor_shape *shape = &self->pusher.shape;
     uint64_t partition = load_word(sum);
     if (partition < shard_start(shape, link->server) ||
@@ -93,7 +94,7 @@ static bool take_sum(struct stepper *self, struct fan_link *link, const char *su
     return true;
 }
 
-static int try_pull(struct stepper *self, struct fan_link *link, int *want) {
+static int try_pull(struct training_step *self, struct fan_link *link, int *want) {
     if (link->sent == link->answered)
         return LB_AGAIN;
     *want |= WANT_MESSAGE;
@@ -110,7 +111,7 @@ static int try_pull(struct stepper *self, struct fan_link *link, int *want) {
 }
 
 /* LB_OK if any link moved, and LB_AGAIN if none did. */
-static int exchange(struct stepper *self, int *wants) {
+static int exchange(struct training_step *self, int *wants) {
     struct fan *fan = &self->pusher.fan;
     int outcome = LB_AGAIN;
     for (size_t i = 0; i < fan->link_count; i++) {
@@ -130,7 +131,7 @@ static int exchange(struct stepper *self, int *wants) {
     return outcome;
 }
 
-int stepper_run(struct stepper *self, uint64_t until_ns) {
+int training_step_run(struct training_step *self, uint64_t until_ns) {
     struct fan *fan = &self->pusher.fan;
     struct lane *lanes[WAIT_MAX_LANES];
     int wants[WAIT_MAX_LANES];

@@ -18,7 +18,7 @@ struct layer {
 };
 
 /* A link's `out.part` counts its pushes through all passes, and `in.part` those that were taken. */
-struct stepper {
+struct training_step {
     struct pusher pusher;
     struct layer *layers;
     const uint64_t *layer_of; /* by partition */
@@ -32,6 +32,6 @@ struct stepper {
 };
 
 /* In place of fan_run, after fan_begin on the pusher's fan. */
-int stepper_run(struct stepper *stepper, uint64_t until_ns);
+int training_step_run(struct training_step *training_step, uint64_t until_ns);
 
 #endif

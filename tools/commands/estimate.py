@@ -11,7 +11,7 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from lanebench.bench.engine.analysis import estimate
+from lanebench.bench.workloads.embeddings import estimate
 from lanebench.errors import UsageError
 from lanebench.tools.flags import HARDWARE, OUTPUT, TABLES, Command
 from lanebench.units import (

@@ -15,9 +15,18 @@ from lanebench.bench.engine.analysis.compare import (
     Comparison,
     Gate,
 )
+from lanebench.bench.engine.analysis.elements import (
+    ABSENT,
+    Column,
+    Line,
+    Lines,
+    Note,
+    Outline,
+    Section,
+    Table,
+)
 from lanebench.bench.engine.record.types import Result
 from lanebench.tools.report import markdown, terminal
-from lanebench.tools.report.blocks import ABSENT, Column, Line, Lines, Note, Outline, Part, Table
 
 _MOST_NAMED = 10
 _LONGEST_FACT = 36
@@ -76,12 +85,12 @@ class View:
             f"is at {comparison.confidence * 100:.4g}%, for 95% over the whole table."
         )
         parts = [
-            Part("Verdict", [Lines(list(self._verdict()))]),
-            Part("Cases", [self._table(key), *map(Note, notes)]),
+            Section("Verdict", [Lines(list(self._verdict()))]),
+            Section("Cases", [self._table(key), *map(Note, notes)]),
         ]
         if comparison.host_differences:
             rows = [[_fact(cell) for cell in row] for row in comparison.host_differences]
-            parts.append(Part("The hosts differ", [_table(("fact", "OLD", "NEW"), rows, 1)]))
+            parts.append(Section("The hosts differ", [_table(("fact", "OLD", "NEW"), rows, 1)]))
         return Outline("lanebench compare", self._byline, parts)
 
     def _verdict(self) -> Iterator[Line]:

@@ -6,6 +6,16 @@ from dataclasses import replace
 
 from lanebench.bench.engine.analysis import advice, curves, doubts, names, ranking, verdicts
 from lanebench.bench.engine.analysis.curves import MOST_LINES, Panel
+from lanebench.bench.engine.analysis.elements import (
+    THIN,
+    Axis,
+    Bar,
+    Bars,
+    Chart,
+    Piece,
+    Plot,
+    Point,
+)
 from lanebench.bench.engine.analysis.scope import Scope, leading
 from lanebench.bench.engine.plan import catalogue
 from lanebench.bench.engine.record.figures import (
@@ -21,7 +31,6 @@ from lanebench.bench.engine.record.figures import (
 )
 from lanebench.bench.engine.record.types import RequirementVerdict, Result
 from lanebench.tools.report import tables
-from lanebench.tools.report.blocks import THIN, Axis, Bar, Bars, Chart, Piece, Plot, Point
 from lanebench.units import format_count, format_time
 
 _MOST_PANELS, _MOST_SEARCHES, _MOST_BARS = 2, 4, 16

@@ -5,16 +5,16 @@ from collections import Counter
 from collections.abc import Iterator
 
 from lanebench.bench.engine.analysis import doubts, names
-from lanebench.bench.engine.analysis.cluster import collectives
+from lanebench.bench.engine.analysis.elements import THIN, Element, Heading, Line, Lines, Table
 from lanebench.bench.engine.analysis.scope import Scope, counted
 from lanebench.bench.engine.record.figures import MAX, P50, P99, STAGES
-from lanebench.bench.engine.record.types import Cluster, ClusterRank, Result
+from lanebench.bench.engine.record.types import ClusterFacts, ClusterRank, Result
+from lanebench.bench.workloads.training import findings as collectives
 from lanebench.tools.report import tables
-from lanebench.tools.report.blocks import THIN, Block, Heading, Line, Lines, Table
 from lanebench.units import format_bandwidth, format_count, format_time
 
 
-def blocks(scope: Scope, result: Result, cluster: Cluster) -> Iterator[Block]:
+def elements(scope: Scope, result: Result, cluster: ClusterFacts) -> Iterator[Element]:
     servers = f" and {collectives.servers_of(cluster)}" * bool(cluster.servers)
     lanes = Counter((link.lane, link.connections) for link in cluster.links)
     links = [
@@ -32,7 +32,7 @@ def _rate(bytes_per_s: float) -> str:
     return f"{format_bandwidth(bytes_per_s)} ({bytes_per_s * 8 / 1e9:.3g} Gb/s)"
 
 
-def _totals(result: Result, cluster: Cluster) -> Iterator[tuple[str, str]]:
+def _totals(result: Result, cluster: ClusterFacts) -> Iterator[tuple[str, str]]:
     keys = f", {format_count(result.keys_per_s)} keys/s" if result.keys_per_s else ""
     goodput = _rate(cluster.goodput_bytes_per_s or result.bytes_per_s or 0)
     yield "goodput", f"{goodput}{keys}, counting each byte one way"
@@ -65,7 +65,7 @@ def _totals(result: Result, cluster: Cluster) -> Iterator[tuple[str, str]]:
             yield "slowest", f"rank {rank.rank} on {rank.host}"
 
 
-def _ranks(result: Result, cluster: Cluster) -> Table:
+def _ranks(result: Result, cluster: ClusterFacts) -> Table:
     ranks, thin = cluster.ranks, doubts.thin(result, P99, share=1 / max(cluster.workers, 1))
 
     def stage(name: str, rank: ClusterRank) -> str | None:

@@ -13,8 +13,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
+from lanebench.bench.engine.analysis.elements import Plot
 from lanebench.bench.engine.analysis.names import one_line
-from lanebench.tools.report.blocks import Plot
 
 _INK, _MUTED, _LIMIT = "#1b2430", "#5b6675", "#c22a20"
 _PALETTE = ("#0b6bcb", "#e06c00", "#13936c", "#b8347f", "#7451c9", "#8c6a1f", "#0e9bb5", "#56616e")

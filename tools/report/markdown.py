@@ -4,8 +4,16 @@ import re
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
+from lanebench.bench.engine.analysis.elements import (
+    Element,
+    Heading,
+    Line,
+    Lines,
+    Note,
+    Outline,
+    Table,
+)
 from lanebench.bench.engine.analysis.names import one_line
-from lanebench.tools.report.blocks import Block, Heading, Line, Lines, Note, Outline, Table
 from lanebench.units import printable
 
 _ESCAPES = str.maketrans(
@@ -15,9 +23,9 @@ _ESCAPES = str.maketrans(
 
 def render(outline: Outline) -> str:
     paragraphs = [f"# {escape(outline.title)}", escape(outline.byline)]
-    for part in outline.parts:
+    for part in outline.sections:
         paragraphs.append(f"## {escape(part.title)}")
-        paragraphs += [text for block in part.blocks for text in _paragraphs(block)]
+        paragraphs += [text for element in part.elements for text in _paragraphs(element)]
     return "\n\n".join(filter(None, paragraphs)) + "\n"
 
 
@@ -32,8 +40,8 @@ def table(heads: Sequence[str], rows: Iterable[Sequence[str]], naming: int) -> s
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
-def _paragraphs(block: Block) -> Iterator[str]:
-    match block:
+def _paragraphs(element: Element) -> Iterator[str]:
+    match element:
         case Lines(lines):
             yield "\n".join(map(_bullet, lines))
         case Heading(text, conditions):
@@ -42,9 +50,9 @@ def _paragraphs(block: Block) -> Iterator[str]:
         case Note(text):
             yield escape(text)
         case Table():
-            yield block.title and f"#### {escape(block.title)}"
-            yield table(block.heads, block.rows, len(block.names))
-            yield escape(block.note)
+            yield element.title and f"#### {escape(element.title)}"
+            yield table(element.heads, element.rows, len(element.names))
+            yield escape(element.note)
 
 
 def _bullet(line: Line) -> str:

@@ -14,23 +14,24 @@ from lanebench.bench.engine.analysis import (
     names,
     verdicts,
 )
-from lanebench.bench.engine.analysis.cluster import collectives
-from lanebench.bench.engine.analysis.recommend import Recommendation, recommendations
-from lanebench.bench.engine.analysis.scope import Scope, counted, scopes
-from lanebench.bench.engine.layers import LAYERS
-from lanebench.bench.engine.record.types import Facts, Record, Result
-from lanebench.tools.report import charts, cluster, links, placements, tables
-from lanebench.tools.report.blocks import (
-    Block,
+from lanebench.bench.engine.analysis.elements import (
+    Element,
     Gallery,
     Heading,
     Line,
     Lines,
     Note,
     Outline,
-    Part,
+    Section,
     Tone,
 )
+from lanebench.bench.engine.analysis.recommend import Recommendation, recommendations
+from lanebench.bench.engine.analysis.scope import Scope, counted, scopes
+from lanebench.bench.engine.layers import LAYERS
+from lanebench.bench.engine.record.types import Facts, Record, Result
+from lanebench.bench.workloads.links import findings as links
+from lanebench.bench.workloads.training import findings as collectives
+from lanebench.tools.report import charts, cluster, placements, tables
 
 _MOST_PLACED, _MOST_SEARCHES = 12, 24
 #: The findings that answer a run's question. The other kinds stand below their tables.
@@ -41,7 +42,7 @@ _ANSWERS: Mapping[str, Tone] = {
 _OUTCOMES: Mapping[str, Tone] = {fairness.CAUTION: "warn", fairness.PASS: "plain"}
 
 
-def brief(record: Record) -> Iterator[Block]:
+def brief(record: Record) -> Iterator[Element]:
     """The end of a run. Of a sweep it gives the classes, and not a row for each pair."""
     places = _places(record)
     yield Lines([Line(f"Goal: {record.goal}")] * bool(record.goal))
@@ -49,7 +50,9 @@ def brief(record: Record) -> Iterator[Block]:
     placed = set()
     if record.sweep is not None:
         placed = {id(r) for each in places for standing in each.standings for r in standing.results}
-        yield from (block for each in places[:_MOST_PLACED] for block in placements.blocks(each))
+        yield from (
+            element for each in places[:_MOST_PLACED] for element in placements.elements(each)
+        )
     rest = [result for result in record.results if id(result) not in placed]
     for scope in scopes(rest, faster.clock_step_ns(record)):
         yield from _section(scope, record.requirements, verdicts.breaches(record))
@@ -74,24 +77,24 @@ def whole(runs: Mapping[str, Record]) -> Outline:
     limits = [each for record in records for each in record.requirements]
     every = scopes(results, faster.clock_step_ns(*records))
 
-    own: dict[str, list[Block]] = {}
+    own: dict[str, list[Element]] = {}
     for name, record in runs.items():
-        for title, blocks in _own_parts(record):
-            heading = [Heading(f"Run {name}", record.goal or "")] * bool(blocks and records[1:])
-            own.setdefault(title, []).extend([*heading, *blocks])
-    parts = [Part(title, blocks) for title, blocks in own.items()]
+        for title, elements in _own_parts(record):
+            heading = [Heading(f"Run {name}", record.goal or "")] * bool(elements and records[1:])
+            own.setdefault(title, []).extend([*heading, *elements])
+    parts = [Section(title, elements) for title, elements in own.items()]
     layers = []
     for layer in LAYERS.values():
         found = [scope for scope in every if scope.layer is layer]
-        blocks = [block for scope in found for block in _section(scope, limits, breaches)]
-        layers.append(Part(f"The {layer} layer", [Note(layer.about)] * bool(found) + blocks))
-    parts[0] = Part(parts[0].title, [*parts[0].blocks, Gallery(charts.of_retention(every))])
+        elements = [element for scope in found for element in _section(scope, limits, breaches)]
+        layers.append(Section(f"The {layer} layer", [Note(layer.about)] * bool(found) + elements))
+    parts[0] = Section(parts[0].title, [*parts[0].elements, Gallery(charts.of_retention(every))])
     parts[2:2] = layers
     goals = {record.goal for record in records}
     title = (goals.pop() if len(goals) == 1 else None) or _subject(
         [each for each in results if each.ok] or results
     )
-    return Outline(title, _byline(runs), [part for part in parts if part.blocks])
+    return Outline(title, _byline(runs), [part for part in parts if part.elements])
 
 
 def side_by_side(runs: Mapping[str, Record]) -> list[Result]:
@@ -110,13 +113,13 @@ def side_by_side(runs: Mapping[str, Record]) -> list[Result]:
     ]
 
 
-def _own_parts(record: Record) -> Iterator[tuple[str, list[Block]]]:
-    def listed(lines: Sequence[Line]) -> list[Block]:
+def _own_parts(record: Record) -> Iterator[tuple[str, list[Element]]]:
+    def listed(lines: Sequence[Line]) -> list[Element]:
         return [Lines(lines)] if lines else []
 
     places = _places(record)
     yield "Findings", [_answer(record, places)]
-    yield "Placement", [b for each in places[:_MOST_PLACED] for b in placements.blocks(each)]
+    yield "Placement", [b for each in places[:_MOST_PLACED] for b in placements.elements(each)]
     yield "Not measured", listed(_failures(record))
     warnings = [
         Line(f"{each.where}: " * bool(each.where) + each.message, "warn", each.kind)
@@ -168,7 +171,7 @@ def _requirements(record: Record) -> list[Line]:
     return lines + found[:_MOST_SEARCHES] + [more] * (len(found) > _MOST_SEARCHES)
 
 
-def _section(scope: Scope, limits: charts.Limits, breaches: tables.Breaches) -> Iterator[Block]:
+def _section(scope: Scope, limits: charts.Limits, breaches: tables.Breaches) -> Iterator[Element]:
     def said(kind: str, tone: Tone = "plain") -> list[Line]:
         return [Line(f"{clause}.", tone) for clause in findings.clauses(scope, kind)]
 
@@ -183,7 +186,7 @@ def _section(scope: Scope, limits: charts.Limits, breaches: tables.Breaches) -> 
     for result in scope.results:
         if result.cluster:
             view = links if result.cluster.pairs else cluster
-            yield from view.blocks(scope, result, result.cluster)
+            yield from view.elements(scope, result, result.cluster)
 
 
 def _failures(record: Record) -> list[Line]:

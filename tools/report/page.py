@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import jinja2
 
-from lanebench.tools.report.blocks import Chart, Outline, Plot
+from lanebench.bench.engine.analysis.elements import Chart, Outline, Plot
 from lanebench.units import printable
 
 #: Of the whole page, so that a huge record renders in seconds.
@@ -29,7 +29,11 @@ def render(outline: Outline, with_plots: bool = True) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters |= {"kind": lambda block: type(block).__name__, "has_room": has_room, "svg": _svg}
+    pages.filters |= {
+        "kind": lambda element: type(element).__name__,
+        "has_room": has_room,
+        "svg": _svg,
+    }
     template = pages.get_template("page.html")
     return printable(template.render(outline=outline, with_plots=with_plots))
 

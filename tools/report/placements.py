@@ -5,30 +5,30 @@ import statistics
 from collections.abc import Iterator, Sequence
 
 from lanebench.bench.engine.analysis import doubts, names, ranking, recommend
-from lanebench.bench.engine.analysis.recommend import Recommendation, Standing
-from lanebench.bench.engine.record.figures import CPU, FLOOR, P99, Figure
-from lanebench.bench.engine.record.types import Result
-from lanebench.bench.host.topology import format_cpu_list
-from lanebench.tools.report import tables
-from lanebench.tools.report.blocks import (
+from lanebench.bench.engine.analysis.elements import (
     THIN,
     Bar,
     Bars,
-    Block,
     Column,
+    Element,
     Gallery,
     Heading,
     Heat,
     Piece,
     Table,
 )
+from lanebench.bench.engine.analysis.recommend import Recommendation, Standing
+from lanebench.bench.engine.record.figures import CPU, FLOOR, P99, Figure
+from lanebench.bench.engine.record.types import Result
+from lanebench.bench.host.topology import format_cpu_list
+from lanebench.tools.report import tables
 
 #: The least factor that the shades span, so that noise does not look like structure.
 _LEAST_SPAN = 1.5
 _MOST_CELLS = 64
 
 
-def blocks(advice: Recommendation) -> Iterator[Block]:
+def elements(advice: Recommendation) -> Iterator[Element]:
     results = [result for standing in advice.standings for result in standing.results]
     yield Heading(f"{advice.scope}, {advice.best.case.layer} layer")
     yield _classes(advice)

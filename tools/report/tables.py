@@ -5,6 +5,15 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from lanebench.bench.engine.analysis import advice, curves, doubts, fairness, names, ranking
+from lanebench.bench.engine.analysis.elements import (
+    ABSENT,
+    BROKEN,
+    FAINT,
+    THIN,
+    Column,
+    Heading,
+    Table,
+)
 from lanebench.bench.engine.analysis.scope import Roster, Scope, leading, span
 from lanebench.bench.engine.plan import catalogue
 from lanebench.bench.engine.record.figures import (
@@ -24,9 +33,8 @@ from lanebench.bench.engine.record.figures import (
     Figure,
 )
 from lanebench.bench.engine.record.types import Band, Result
-from lanebench.bench.workloads.base import TraceFile
+from lanebench.bench.engine.workload import TraceFile
 from lanebench.settings import Role
-from lanebench.tools.report.blocks import ABSENT, BROKEN, FAINT, THIN, Column, Heading, Table
 from lanebench.units import format_count, format_size, format_time
 
 _Row = TypeVar("_Row")
@@ -221,7 +229,7 @@ def _trace_notes(first: Result, file: TraceFile) -> Iterator[str]:
         yield (
             f"Rates are flat out. A request's latency runs from {start} until its last byte has "
             f"landed and been acknowledged. The whole trace moves {totals.moved_tokens:,} of its "
-            f"{totals.tokens:,} tokens, or {format_size(totals.moved_bytes)}: a block that the "
+            f"{totals.tokens:,} tokens, or {format_size(totals.moved_bytes)}: a element that the "
             "far end has seen is not sent again, which assumes no eviction."
         )
         return

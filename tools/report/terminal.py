@@ -12,15 +12,12 @@ from typing import TextIO
 from rich.console import Console
 from rich.text import Text
 
-from lanebench.bench.engine.record.figures import PHASES, STAGES
-from lanebench.bench.engine.record.types import Record
-from lanebench.tools.report import outline
-from lanebench.tools.report.blocks import (
+from lanebench.bench.engine.analysis.elements import (
     BROKEN,
     FAINT,
     THIN,
-    Block,
     Column,
+    Element,
     Heading,
     Heat,
     Line,
@@ -29,6 +26,9 @@ from lanebench.tools.report.blocks import (
     Outline,
     Table,
 )
+from lanebench.bench.engine.record.figures import PHASES, STAGES
+from lanebench.bench.engine.record.types import Record
+from lanebench.tools.report import outline
 from lanebench.units import printable
 
 WIDTH = 100
@@ -82,7 +82,7 @@ def say(out: Console, text: str, style: str = "", indent: str = "", marker: str 
 
 def show(record: Record) -> None:
     """The end of a run: the answer, and then the tables."""
-    _blocks(console(sys.stdout), outline.brief(record))
+    _elements(console(sys.stdout), outline.brief(record))
 
 
 def show_problems(record: Record, as_json: bool) -> None:
@@ -93,14 +93,14 @@ def show_problems(record: Record, as_json: bool) -> None:
 def render(out: Console, report: Outline) -> None:
     say(out, report.title, "bold")
     say(out, f"{report.byline}\n", "dim")
-    for part in report.parts:
+    for part in report.sections:
         say(out, f"{part.title}\n{'=' * len(part.title)}", "bold")
-        _blocks(out, part.blocks)
+        _elements(out, part.elements)
 
 
-def _blocks(out: Console, blocks: Iterable[Block]) -> None:
-    for block in blocks:
-        match block:
+def _elements(out: Console, elements: Iterable[Element]) -> None:
+    for element in elements:
+        match element:
             case Heading(text, conditions):
                 say(out, text, "bold")
                 if conditions:
@@ -111,10 +111,10 @@ def _blocks(out: Console, blocks: Iterable[Block]) -> None:
                 _lines(out, lines, "- " * (len(lines) > 1))
                 out.print()
             case Table():
-                _table(out, block)
+                _table(out, element)
             case Heat():
-                say(out, block.caption, "dim")
-                _print(out, _heat(block))
+                say(out, element.caption, "dim")
+                _print(out, _heat(element))
 
 
 def _lines(out: Console, lines: Sequence[Line], bullet: str = "") -> None:

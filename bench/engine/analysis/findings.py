@@ -4,19 +4,11 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 
-from lanebench.bench.engine.analysis import (
-    access,
-    advice,
-    curves,
-    doubts,
-    faster,
-    names,
-    ranking,
-    verdicts,
-)
+from lanebench.bench.engine.analysis import advice, curves, doubts, faster, names, ranking, verdicts
 from lanebench.bench.engine.analysis.scope import Scope, scopes
 from lanebench.bench.engine.record.figures import P99
 from lanebench.bench.engine.record.types import Record, Result
+from lanebench.bench.workloads.shared import access
 from lanebench.units import format_count, format_time
 
 #: Clauses of one kind in one scope. The tables have every figure.

@@ -10,12 +10,12 @@ from collections.abc import Generator, Iterator, Sequence
 
 from lanebench.bench import workloads
 from lanebench.bench.engine.analysis.requirements import Requirement
+from lanebench.bench.engine.passes import Manner, Pass
 from lanebench.bench.engine.record.figures import LOAD_STEP, P99
-from lanebench.bench.engine.record.parts import totals_of
+from lanebench.bench.engine.record.trial_bands import totals_of
 from lanebench.bench.engine.run.blocks import Block
 from lanebench.bench.engine.run.trial import Played, Searched
-from lanebench.bench.workloads.base import Input
-from lanebench.bench.workloads.passes import Manner, Pass
+from lanebench.bench.engine.workload import Input
 
 _OCTAVE = round(math.log(2, LOAD_STEP))
 _FLAT_OUT_S, _FLAT_OUT_BLOCKS = 0.025, 2

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from lanebench.bench.engine.analysis import doubts, faster, names, ranking
-from lanebench.bench.engine.analysis.cluster import links
 from lanebench.bench.engine.analysis.ranking import Verdict
 from lanebench.bench.engine.analysis.scope import Roster, Scope, counted, leading
 from lanebench.bench.engine.record.figures import FIGURES, Figure
 from lanebench.bench.engine.record.types import Record, RequirementVerdict, Result
+from lanebench.bench.workloads.links import suspects as links
 from lanebench.units import format_bandwidth, format_rounded, format_time
 
 _MOST_NAMED = 4

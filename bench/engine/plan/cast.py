@@ -25,7 +25,7 @@ class Seat(msgspec.Struct, frozen=True):
     resident: bool = False
 
 
-class Link(msgspec.Struct, frozen=True):
+class Pairing(msgspec.Struct, frozen=True):
     client: int
     server: int
     lane: str
@@ -40,7 +40,7 @@ class Cast:
     #: Those that make the requests. Without a lane between processes, they also answer them.
     clients: tuple[Seat, ...]
     servers: tuple[Seat, ...] = ()
-    links: tuple[Link, ...] = ()
+    links: tuple[Pairing, ...] = ()
 
     @property
     def seats(self) -> tuple[Seat, ...]:
@@ -57,7 +57,7 @@ class Cast:
         apart = len(pair) == 2 and set(pair[0].cpus).isdisjoint(pair[1].cpus)
         return pair if self.local and apart else ()
 
-    def links_of(self, seat: Seat) -> list[Link]:
+    def links_of(self, seat: Seat) -> list[Pairing]:
         return [link for link in self.links if link.joins(seat)]
 
 

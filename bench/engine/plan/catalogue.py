@@ -9,8 +9,8 @@ import msgspec
 from lanebench.bench import workloads
 from lanebench.bench.engine.case import CLUSTER, LAYER, Case
 from lanebench.bench.workloads.embeddings import stores
-from lanebench.bench.workloads.embeddings.table_settings import ACCELERATOR, PREFETCH
-from lanebench.bench.workloads.regions import ACCESS
+from lanebench.bench.workloads.embeddings.settings import ACCELERATOR, PREFETCH
+from lanebench.bench.workloads.regions.workload import ACCESS
 from lanebench.errors import LanebenchError, UsageError
 from lanebench.settings import PATH, TEXT, Kind, Role, Setting, declared_in
 from lanebench.transports.library import registry

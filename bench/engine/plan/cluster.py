@@ -20,13 +20,14 @@ from lanebench.bench.engine.case import (
     Case,
 )
 from lanebench.bench.engine.plan import catalogue, needs
-from lanebench.bench.engine.plan.cast import CLIENT, SERVER, Cast, Link, Seat
+from lanebench.bench.engine.plan.cast import CLIENT, SERVER, Cast, Pairing, Seat
 from lanebench.bench.engine.plan.given import Given, Known
-from lanebench.bench.engine.plan.layout import End, Layout, Shape
+from lanebench.bench.engine.plan.layout import Headcount, Layout, Member
 from lanebench.bench.engine.plan.site import Site, require_memory
-from lanebench.bench.workloads import allreduce, pushpull
-from lanebench.bench.workloads.base import Warnings
-from lanebench.bench.workloads.embeddings import table_settings as table
+from lanebench.bench.engine.workload import Warnings
+from lanebench.bench.workloads import allreduce
+from lanebench.bench.workloads.embeddings import settings as table
+from lanebench.bench.workloads.training import workload as pushpull
 from lanebench.errors import ConfigurationError, LanebenchError, UsageError
 from lanebench.settings import SWITCH, TEXT, Kind, Role, Setting, choice
 from lanebench.units import parse_bandwidth
@@ -73,12 +74,12 @@ def known_settings() -> Known:
     return {each.name: each for each in settings}
 
 
-def shape_of(given: Given) -> Shape:
+def headcount_of(given: Given) -> Headcount:
     workers, colocate = given.one(WORKERS), bool(given.one(COLOCATE))
     servers = given.one(SERVERS) or (workers if colocate else None)
     names = given.many(Case.workload, "pushpull")
     if not (servers or colocate or any(workloads.load(name).has_servers for name in names)):
-        return Shape(workers or 0, 0, False, given.one(INTERFACE))
+        return Headcount(workers or 0, 0, False, given.one(INTERFACE))
     if not (workers and servers):
         raise UsageError(
             "a cluster needs --workers, and --servers or --colocate.",
@@ -95,10 +96,10 @@ def shape_of(given: Given) -> Shape:
             f"a rank would have {links} connections, and can wait on {MAX_LINKS}.",
             "Lower --connections, --workers or --servers.",
         )
-    return Shape(workers, servers, colocate, given.one(INTERFACE))
+    return Headcount(workers, servers, colocate, given.one(INTERFACE))
 
 
-class Cluster(Site):
+class ClusterSite(Site):
     """A case's `clients` are the workers, and its transport is its links' lanes, like shm+tcp."""
 
     settings = CLUSTER
@@ -116,7 +117,7 @@ class Cluster(Site):
             Case.loop: "native",
         }
 
-    def between(self, worker: End, server: End) -> "Cluster":
+    def between(self, worker: Member, server: Member) -> "ClusterSite":
         """The same site, with the rest idle."""
         site = copy.copy(self)
         site.layout = self.layout.between(worker, server)
@@ -148,16 +149,16 @@ class Cluster(Site):
     def cast(self, case: Case) -> Cast:
         layout = self.layout
 
-        def seat(role: str, end: End) -> Seat:
+        def seat(role: str, end: Member) -> Seat:
             own = (layout.cpus[end],) if end in layout.cpus else layout.offers[end.rank].cpus
             return Seat(
                 role, end.index, own, host=end.rank, resident=case.get(COLLECTIVE) == allreduce.MPI
             )
 
-        def link(worker: End, server: End) -> Link:
+        def link(worker: Member, server: Member) -> Pairing:
             lane = self._lane(case, worker, server)
             connections = case.get(CONNECTIONS) if lane == "tcp" else None
-            return Link(worker.index, server.index, lane, connections or 1)
+            return Pairing(worker.index, server.index, lane, connections or 1)
 
         if case.workload == LINKS:  # each pair's own cases have the links
             return Cast(tuple(seat(CLIENT, end) for end in layout.nodes))
@@ -217,14 +218,14 @@ class Cluster(Site):
             found.append(("no_rdma", f"auto chose tcp, as rdma fails for {who}: {cause}"))
         return found
 
-    def _cpus_of(self, ends: Iterable[End]) -> tuple[int, ...]:
+    def _cpus_of(self, ends: Iterable[Member]) -> tuple[int, ...]:
         return tuple(self.layout.cpus[end] for end in ends if end in self.layout.cpus)
 
-    def _lanes(self, case: Case, pairs: Iterable[tuple[End, ...]]) -> str:
+    def _lanes(self, case: Case, pairs: Iterable[tuple[Member, ...]]) -> str:
         lanes = {self._lane(case, *pair) for pair in pairs}
         return "+".join(sorted(lanes, key=lambda lane: (lane != "shm", lane)))
 
-    def _lane(self, case: Case, worker: End, server: End) -> str:
+    def _lane(self, case: Case, worker: Member, server: Member) -> str:
         if case.transport != AUTO and len(case.lanes) == 1:
             return case.transport
         if self.ipc and self.layout.same_host(worker, server):
@@ -232,7 +233,7 @@ class Cluster(Site):
         offers = (self.layout.offers[end.rank] for end in (worker, server))
         return "tcp" if any(offer.no_rdma for offer in offers) else "rdma"
 
-    def _check_link(self, lane: str, worker: End, server: End) -> None:
+    def _check_link(self, lane: str, worker: Member, server: Member) -> None:
         layout, can = self.layout, needs.capabilities(lane)
         if not can.crosses_processes or "spin" not in can.waits:
             raise ConfigurationError(

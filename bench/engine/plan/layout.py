@@ -64,7 +64,7 @@ class Offer(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class End:
+class Member:
     """A worker or a server. It has a process of its own, which its rank starts."""
 
     role: str
@@ -75,31 +75,31 @@ class End:
 @dataclass(frozen=True)
 class Layout:
     offers: Sequence[Offer]
-    workers: Sequence[End]
-    servers: Sequence[End]
+    workers: Sequence[Member]
+    servers: Sequence[Member]
     #: By rank: where it listens.
     addresses: Sequence[str]
     #: Lacks the ends of a machine that has too few.
-    cpus: dict[End, int]
+    cpus: dict[Member, int]
 
     @property
-    def ends(self) -> list[End]:
+    def ends(self) -> list[Member]:
         return [*self.workers, *self.servers]
 
     @functools.cached_property
-    def nodes(self) -> list[End]:
+    def nodes(self) -> list[Member]:
         """By rank: its first end."""
         firsts = {end.rank: end for end in reversed(self.ends)}
         return [firsts[rank] for rank in range(len(self.offers))]
 
-    def between(self, worker: End, server: End) -> "Layout":
+    def between(self, worker: Member, server: Member) -> "Layout":
         """With these two alone, on the CPUs that they have here."""
-        ends = {End(WORKER, 0, worker.rank): worker, End(SERVER, 0, server.rank): server}
+        ends = {Member(WORKER, 0, worker.rank): worker, Member(SERVER, 0, server.rank): server}
         cpus = {new: self.cpus[old] for new, old in ends.items() if old in self.cpus}
         first, second = ends
         return Layout(self.offers, [first], [second], self.addresses, cpus)
 
-    def same_host(self, one: End, other: End) -> bool:
+    def same_host(self, one: Member, other: Member) -> bool:
         return self.offers[one.rank].host == self.offers[other.rank].host
 
     def crowded(self) -> list[str]:
@@ -128,7 +128,7 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Shape:
+class Headcount:
     """What the user asked of the layout."""
 
     #: With 0, every rank is one.
@@ -145,47 +145,48 @@ def grouped(items: Iterable[_T], key: Callable[[_T], str]) -> list[list[_T]]:
     return list(groups.values())
 
 
-def lay_out(shape: Shape, offers: Sequence[Offer]) -> Layout:
-    worker_ranks, server_ranks = _ranks(shape, offers)
-    workers = [End(WORKER, index, rank) for index, rank in enumerate(worker_ranks)]
-    servers = [End(SERVER, index, rank) for index, rank in enumerate(server_ranks)]
-    cpus: dict[End, int] = {}
+def lay_out(headcount: Headcount, offers: Sequence[Offer]) -> Layout:
+    worker_ranks, server_ranks = _ranks(headcount, offers)
+    workers = [Member(WORKER, index, rank) for index, rank in enumerate(worker_ranks)]
+    servers = [Member(SERVER, index, rank) for index, rank in enumerate(server_ranks)]
+    cpus: dict[Member, int] = {}
     for ends in grouped([*workers, *servers], lambda end: offers[end.rank].machine):
         cpus |= _own_cpus(ends, offers)
-    return Layout(offers, workers, servers, _addresses(offers, shape.interface), cpus)
+    return Layout(offers, workers, servers, _addresses(offers, headcount.interface), cpus)
 
 
-def _ranks(shape: Shape, offers: Sequence[Offer]) -> tuple[Sequence[int], Sequence[int]]:
-    ranks, needed = range(len(offers)), shape.workers + shape.servers
-    if not shape.workers:
+def _ranks(headcount: Headcount, offers: Sequence[Offer]) -> tuple[Sequence[int], Sequence[int]]:
+    ranks, needed = range(len(offers)), headcount.workers + headcount.servers
+    if not headcount.workers:
         return ranks, []
-    if shape.colocate and len(ranks) == shape.workers:
+    if headcount.colocate and len(ranks) == headcount.workers:
         return ranks, ranks
     if len(ranks) != needed:
-        count = shape.workers if shape.colocate else needed
-        servers = "--colocate" if shape.colocate else f"--servers {shape.servers}"
+        count = headcount.workers if headcount.colocate else needed
+        servers = "--colocate" if headcount.colocate else f"--servers {headcount.servers}"
         raise UsageError(
-            f"--workers {shape.workers} {servers} needs {count} ranks, and this job has "
+            f"--workers {headcount.workers} {servers} needs {count} ranks, and this job has "
             f"{len(ranks)}.",
             f"Start it with mpiexec -n {count}, or srun --mpi=pmi2 -n {count} (pmix for Open MPI).",
         )
-    if not shape.colocate:
-        return ranks[: shape.workers], ranks[shape.workers :]
+    if not headcount.colocate:
+        return ranks[: headcount.workers], ranks[headcount.workers :]
     hosts = grouped(ranks, lambda rank: offers[rank].host)
     for host in hosts:
         if len(host) % 2:
             raise UsageError(
                 f"--colocate pairs the ranks of a host, and {offers[host[0]].name} has "
                 f"{len(host)}.",
-                f"Give each host an even number, or start {shape.workers} ranks, one for a pair.",
+                f"Give each host an even number, or start {headcount.workers} ranks, one for a "
+                "pair.",
             )
     paired = [rank for host in hosts for rank in host]
     return paired[::2], paired[1::2]
 
 
-def _own_cpus(ends: Sequence[End], offers: Sequence[Offer]) -> dict[End, int]:
+def _own_cpus(ends: Sequence[Member], offers: Sequence[Offer]) -> dict[Member, int]:
     """A CPU for each end of one machine, or for none. The launcher may have bound some ranks."""
-    owners: dict[int, End] = {}
+    owners: dict[int, Member] = {}
     for end in sorted(ends, key=lambda end: len(offers[end.rank].cpus)):
         cpu = next((cpu for cpu in offers[end.rank].cpus if cpu not in owners), None)
         if cpu is None:

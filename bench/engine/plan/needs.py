@@ -5,7 +5,7 @@ from typing import Any
 
 from lanebench.bench import workloads
 from lanebench.bench.engine.case import Case
-from lanebench.bench.engine.plan.cast import Link
+from lanebench.bench.engine.plan.cast import Pairing
 from lanebench.errors import LanebenchError
 from lanebench.transports.interface.transport import Capabilities, Options, setting_keys
 from lanebench.transports.library import registry
@@ -60,7 +60,7 @@ def has_server(case: Case) -> bool:
     return any(capabilities(lane).crosses_processes for lane in case.lanes)
 
 
-def lanes_bytes(case: Case, links: Iterable[Link]) -> int:
+def lanes_bytes(case: Case, links: Iterable[Pairing]) -> int:
     """An upper bound on what one end maps for these links, with its own buffers for them."""
     buffer_bytes = 2 * workloads.load(case.workload).message_bytes(case)
     lane_bytes = {
@@ -69,7 +69,7 @@ def lanes_bytes(case: Case, links: Iterable[Link]) -> int:
     return sum(link.connections * (lane_bytes[link.lane] + buffer_bytes) for link in links)
 
 
-def server_bytes(case: Case, links: Iterable[Link]) -> int:
+def server_bytes(case: Case, links: Iterable[Pairing]) -> int:
     """The same, for all but the interpreter of the process that holds the service."""
     workload = workloads.load(case.workload)
     direct_bytes = 0 if case.has_lane else case.server_threads * client_bytes(case)

@@ -11,8 +11,8 @@ from lanebench.bench.engine.case import LAYER, MAX_RATE, Case
 from lanebench.bench.engine.layers import LAYERS, Layer
 from lanebench.bench.engine.plan import catalogue, needs
 from lanebench.bench.engine.plan.site import Site
-from lanebench.bench.workloads.base import Input, Warnings
-from lanebench.bench.workloads.embeddings.table_settings import KEYS
+from lanebench.bench.engine.workload import Input, Warnings
+from lanebench.bench.workloads.embeddings.settings import KEYS
 from lanebench.errors import ConfigurationError, LanebenchError, UnavailableError, UsageError
 from lanebench.settings import Role, Setting, declared_in
 from lanebench.transports.library import registry

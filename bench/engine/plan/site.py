@@ -12,14 +12,14 @@ from typing import Any, ClassVar
 from lanebench.bench import workloads
 from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.plan import catalogue, needs
-from lanebench.bench.engine.plan.cast import CLIENT, SERVER, Cast, Link, Seat, share_of
+from lanebench.bench.engine.plan.cast import CLIENT, SERVER, Cast, Pairing, Seat, share_of
 from lanebench.bench.engine.plan.given import Given
+from lanebench.bench.engine.workload import Warnings
 from lanebench.bench.host import numa
 from lanebench.bench.host.cards import node_of_card
 from lanebench.bench.host.cpus import pick_cpus, require_allowed
 from lanebench.bench.host.facts import free_memory_bytes
 from lanebench.bench.host.topology import Topology
-from lanebench.bench.workloads.base import Warnings
 from lanebench.errors import (
     ConfigurationError,
     InapplicableError,
@@ -101,7 +101,7 @@ class Site:
             return Cast((server,))
         indices = range(case.clients)
         clients = (Seat(CLIENT, n, share_of(case.client_cpus, n, case.clients)) for n in indices)
-        links = (Link(n, 0, case.transport) for n in indices)
+        links = (Pairing(n, 0, case.transport) for n in indices)
         return Cast(tuple(clients), (server,) * needs.has_server(case), tuple(links))
 
     def shares_cpus(self, case: Case) -> bool:

@@ -12,6 +12,7 @@ from lanebench.bench.engine.plan import catalogue
 from lanebench.bench.engine.plan.given import Given
 from lanebench.bench.engine.plan.product import MAX_CASES, SharedCpuError
 from lanebench.bench.engine.plan.site import Site
+from lanebench.bench.engine.workload import Warnings
 from lanebench.bench.host.cpus import require_allowed
 from lanebench.bench.host.topology import (
     PLACEMENTS,
@@ -19,7 +20,6 @@ from lanebench.bench.host.topology import (
     format_cpu_list,
     parse_cpu_list,
 )
-from lanebench.bench.workloads.base import Warnings
 from lanebench.errors import ConfigurationError, LanebenchError, UnavailableError, UsageError
 from lanebench.settings import Kind, Role, Setting
 
@@ -57,7 +57,7 @@ class Place:
 
 
 @dataclass(frozen=True)
-class _End:
+class _Host:
     """One end of a two-node sweep, from its `Topology.describe()`, which is all a peer sends."""
 
     allowed: Sequence[int]
@@ -68,7 +68,7 @@ class _End:
     whereabouts: Mapping[int, str]
 
     @classmethod
-    def read(cls, described: Mapping[str, Any], device: str | None, only: Sequence[int]) -> "_End":
+    def read(cls, described: Mapping[str, Any], device: str | None, only: Sequence[int]) -> "_Host":
         allowed = parse_cpu_list(described["allowed"])
         usable = parse_cpu_list(described.get("usable") or described["allowed"])
         _require_among(only, usable)
@@ -102,11 +102,11 @@ class Sweep(Site):
             raise UsageError("a sweep chooses the CPUs.", remedy)
         super().__init__(given, sysfs)
         self._only = [given.one(end) or () for end in (Case.client_cpus, Case.server_cpus)]
-        self._ends: list[_End] = []
+        self._ends: list[_Host] = []
         if peer:
             devices = (self.wishes(server).device for server in (False, True))
             ends = zip((self.topology.describe(), peer), devices, self._only, strict=True)
-            self._ends = [_End.read(*each) for each in ends]
+            self._ends = [_Host.read(*each) for each in ends]
         self.pairs = [self._place(pair) for pair in self._pairs(given.many(PAIRS)[0])]
         self.places = len(self.pairs)
         self._spreads: dict[tuple[int, int], list[_Cpus]] = {}

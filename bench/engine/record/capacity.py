@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.record.figures import LATENCIES, Figures
-from lanebench.bench.engine.record.parts import totals_of
+from lanebench.bench.engine.record.trial_bands import totals_of
 from lanebench.bench.engine.record.types import Capacity, LoadPoint
 from lanebench.bench.engine.run.blocks import Block
 from lanebench.bench.engine.run.trial import Searched

@@ -10,7 +10,7 @@ import msgspec
 from lanebench.bench.engine.record import capacity, line_rate, stats
 from lanebench.bench.engine.record.bands import Bands
 from lanebench.bench.engine.record.figures import FIGURES, MAX, OPS, P99, Figures, Interval, Stages
-from lanebench.bench.engine.record.parts import Part, parts_of, splitter_for
+from lanebench.bench.engine.record.trial_bands import TrialBand, splitter_for, trial_bands
 from lanebench.bench.engine.record.types import Band, Notice, Result, Saving, Trial
 from lanebench.bench.engine.run.histogram import Histogram
 from lanebench.bench.engine.run.trial import Played, Searched
@@ -35,7 +35,7 @@ class Tally:
     def __init__(self, bands: Bands) -> None:
         self.bands = bands
         #: By trial.
-        self._parts: list[list[Part]] = []
+        self._parts: list[list[TrialBand]] = []
         self._searches: list[Searched] = []
         self._warnings: dict[str, str] = {}
 
@@ -43,13 +43,13 @@ class Tally:
         return len(self._parts)
 
     def add(self, played: Played, number: int) -> None:
-        if parts := list(parts_of(played, self.bands, number)):
+        if parts := list(trial_bands(played, self.bands, number)):
             self._parts.append(parts)
             self._searches += filter(None, [played.searched])
             self.last, self._splitter = replace(played, blocks=[]), splitter_for(played)
             self._warnings |= {code: text for end in played.reports for code, text in end.warnings}
 
-    def headline_parts(self) -> list[Part]:
+    def headline_parts(self) -> list[TrialBand]:
         return self._by_band()[0]
 
     def fill(self, result: Result, grain: Grain) -> None:
@@ -83,14 +83,14 @@ class Tally:
         found = self._warnings | dict(self._doubts(result, parts))
         result.warnings += [Notice(code, message) for code, message in found.items()]
 
-    def _trials(self, decisive: bool = True) -> list[list[Part]]:
+    def _trials(self, decisive: bool = True) -> list[list[TrialBand]]:
         """Figures at a load that held are not mixed with those of a search that found none."""
         agree = capacity.decisive(self._searches) or [True] * len(self)
         return [own for own, agrees in zip(self._parts, agree, strict=True) if agrees == decisive]
 
-    def _by_band(self) -> list[list[Part]]:
+    def _by_band(self) -> list[list[TrialBand]]:
         """The band that the batch saw most comes first, and blocks that belong to none last."""
-        groups: dict[int | None, list[Part]] = {}
+        groups: dict[int | None, list[TrialBand]] = {}
         for part in itertools.chain(*self._trials()):
             groups.setdefault(part.band, []).append(part)
         usual = self.bands.commonest_first()[:1]
@@ -122,7 +122,7 @@ class Tally:
         )
         result.memory_pages = splitter.server.memory_pages
 
-    def _doubts(self, result: Result, parts: Sequence[Part]) -> Iterator[tuple[str, str]]:
+    def _doubts(self, result: Result, parts: Sequence[TrialBand]) -> Iterator[tuple[str, str]]:
         case, stages = result.case, result.stages_ns.known()
         if parts[0].band is None:
             yield "floor_moved", "the CPUs moved during every block, so the figures mix states."
@@ -149,7 +149,7 @@ class Tally:
             yield "store_bound", "the store takes most of the time, so faster lanes would tie."
 
 
-def _combine(into: Figures, parts: Sequence[Part], grain: Grain) -> dict[str, Interval | None]:
+def _combine(into: Figures, parts: Sequence[TrialBand], grain: Grain) -> dict[str, Interval | None]:
     """Set each figure as it is declared, and return the intervals."""
     together = replace(parts[0].totals, latency=Histogram.merge(it.totals.latency for it in parts))
     intervals = {}
@@ -165,7 +165,7 @@ def _combine(into: Figures, parts: Sequence[Part], grain: Grain) -> dict[str, In
     return {figure.interval_key: None for figure in FIGURES.values() if figure.measure} | intervals
 
 
-def _band(parts: Sequence[Part], blocks: int, grain: Grain) -> Band:
+def _band(parts: Sequence[TrialBand], blocks: int, grain: Grain) -> Band:
     intervals = _combine(figures := Figures(), parts, grain)
     return Band(
         floor_ns=figures.floor_ns,
@@ -176,11 +176,11 @@ def _band(parts: Sequence[Part], blocks: int, grain: Grain) -> Band:
     )
 
 
-def _placed(part: Part, places: dict[int | None, int]) -> Trial:
+def _placed(part: TrialBand, places: dict[int | None, int]) -> Trial:
     return msgspec.structs.replace(part.trial, band=places.get(part.band))
 
 
-def _add_stages(result: Result, parts: Sequence[Part]) -> None:
+def _add_stages(result: Result, parts: Sequence[TrialBand]) -> None:
     """Each is the median of its own trials. Nothing is scaled to make them add up."""
     every, parts = parts, [part for part in parts if not part.trial.floor_moved] or parts
     for name in Stages.__struct_fields__:
@@ -199,6 +199,6 @@ def _add_stages(result: Result, parts: Sequence[Part]) -> None:
         setattr(result, name, getattr(middle, name))
 
 
-def middle_of(parts: Sequence[Part]) -> Part:
+def middle_of(parts: Sequence[TrialBand]) -> TrialBand:
     """The one with the median rate."""
     return sorted(parts, key=lambda part: OPS.of(part.trial) or 0)[(len(parts) - 1) // 2]

@@ -14,11 +14,11 @@ from dataclasses import dataclass
 
 from lanebench.bench import workloads
 from lanebench.bench.engine.case import Case
+from lanebench.bench.engine.passes import Manner
 from lanebench.bench.engine.plan import needs
 from lanebench.bench.engine.record.figures import STAGES, Figures, Stages
 from lanebench.bench.engine.run.blocks import Block
 from lanebench.bench.engine.run.protocol import EndReport, Measurement
-from lanebench.bench.workloads.passes import Manner
 
 ByManner = Mapping[Manner, Sequence[Block]]
 

@@ -16,7 +16,7 @@ from lanebench.bench.engine.record.figures import (
     Stages,
     headline,
 )
-from lanebench.bench.workloads.base import KeysFile, KvTotals, TraceFile
+from lanebench.bench.engine.workload import KeysFile, KvTotals, TraceFile
 
 SCHEMA = 1
 #: A lane keeps up with --rate if it does this share of it.
@@ -161,7 +161,7 @@ class Suspect(msgspec.Struct):
     message: str | None = None
 
 
-class Cluster(msgspec.Struct, kw_only=True):
+class ClusterFacts(msgspec.Struct, kw_only=True):
     workers: int
     servers: int
     colocate: bool
@@ -240,7 +240,7 @@ class Result(Figures, kw_only=True):
     trace_file: TraceFile | None = None
     kvcache: KvTotals | None = None
     capacity: Capacity | None = None
-    cluster: Cluster | None = None
+    cluster: ClusterFacts | None = None
 
     @property
     def ok(self) -> bool:

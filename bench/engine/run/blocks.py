@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from lanebench.bench import workloads
 from lanebench.bench.engine.case import Case
+from lanebench.bench.engine.passes import Manner, Pass
 from lanebench.bench.engine.plan import needs
 from lanebench.bench.engine.plan.product import has_long_blocks
 from lanebench.bench.engine.run.protocol import Measurement, total
-from lanebench.bench.workloads.base import Input
-from lanebench.bench.workloads.passes import Manner, Pass
+from lanebench.bench.engine.workload import Input
 
 _SHORT_S, _LONG_S = 0.004, 0.025
 #: So that filling and draining the lane is a small part of a block.

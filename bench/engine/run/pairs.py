@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from lanebench.bench.engine.passes import Manner, Pass
 from lanebench.bench.engine.plan.cast import Seat
 from lanebench.bench.engine.plan.product import Plan
 from lanebench.bench.engine.run.launcher import Launcher
 from lanebench.bench.engine.run.peer import Peer
 from lanebench.bench.engine.run.trial import CaseError, Played, Trial
 from lanebench.bench.engine.run.workers import Handle, Line
-from lanebench.bench.workloads.passes import Manner, Pass
 from lanebench.errors import LanebenchError
 
 #: The rank that sends, and the one that receives.

@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from lanebench.bench.engine.plan.cast import Link, Seat
+from lanebench.bench.engine.passes import Pass
+from lanebench.bench.engine.plan.cast import Pairing, Seat
 from lanebench.bench.engine.run.histogram import Histogram
-from lanebench.bench.workloads.passes import Pass
 
 FELLOW = ""
 
@@ -23,7 +23,7 @@ class Open(Call):
 
     case: dict[str, Any]
     seat: Seat
-    links: list[Link]
+    links: list[Pairing]
     #: What the descriptors that come with the call hold: "input" and "floor".
     files: list[str] = []
     secret: str | None = None

@@ -23,7 +23,7 @@ from lanebench import __version__
 from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.plan import catalogue
 from lanebench.bench.engine.plan.cast import Seat
-from lanebench.bench.engine.plan.cluster import shape_of
+from lanebench.bench.engine.plan.cluster import headcount_of
 from lanebench.bench.engine.plan.given import Given
 from lanebench.bench.engine.plan.layout import Layout, Offer, lay_out
 from lanebench.bench.engine.run import serve
@@ -60,7 +60,7 @@ class Ranks(Launcher):
     def __init__(self, given: Given, brief: _Brief) -> None:
         super().__init__(given.many(Case.timeout_s)[0], token=brief.secret)
         self.given, self.library, self._ports = given, brief.library, brief.ports
-        self.layout: Layout = lay_out(shape_of(given), brief.offers)
+        self.layout: Layout = lay_out(headcount_of(given), brief.offers)
         # The kernel lists these in the order that they happened, however late we look.
         self._hangups = select.epoll()
         self._residents: list[Handle] = []
@@ -183,7 +183,7 @@ def _refer_signals(witness: int | None) -> None:
 
 
 def _serve(world: World, given: Given, witness: Wire) -> int:
-    shape, own = shape_of(given), catalogue.of_transport("rdma")
+    headcount, own = headcount_of(given), catalogue.of_transport("rdma")
     rdma = Options(4096, 2, settings={each.key: given.one(each) for each in own})
     offer = msgspec.to_builtins(Offer.read(Topology.read(), rdma))
     mine = [offer, f"{__version__} {given.command_line('')}", secrets.token_hex(16)]
@@ -197,7 +197,7 @@ def _serve(world: World, given: Given, witness: Wire) -> int:
     offers = msgspec.convert(plain, list[Offer])
     here = spaces[world.rank]
     load.name_ranks(it.pid for it, space in zip(offers, spaces, strict=True) if space == here)
-    layout = lay_out(shape, offers)
+    layout = lay_out(headcount, offers)
     try:
         doorway = serve.open_doorway(layout.addresses[world.rank], 0, proposed[0])
     except UsageError as error:  # which the other ranks have not met

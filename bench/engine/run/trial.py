@@ -12,9 +12,10 @@ import msgspec
 
 from lanebench.bench import workloads
 from lanebench.bench.engine.case import Case
+from lanebench.bench.engine.passes import Manner, Pass
 from lanebench.bench.engine.plan import needs
 from lanebench.bench.engine.plan.batches import process_of
-from lanebench.bench.engine.plan.cast import CLIENT, Cast, Link, Seat
+from lanebench.bench.engine.plan.cast import CLIENT, Cast, Pairing, Seat
 from lanebench.bench.engine.plan.product import Plan
 from lanebench.bench.engine.run import blocks
 from lanebench.bench.engine.run.blocks import Block
@@ -30,8 +31,7 @@ from lanebench.bench.engine.run.protocol import (
     Turn,
 )
 from lanebench.bench.engine.run.workers import Handle, gather
-from lanebench.bench.workloads.base import Knob
-from lanebench.bench.workloads.passes import Manner, Pass
+from lanebench.bench.engine.workload import Knob
 from lanebench.errors import CorruptError, LanebenchError, explain
 from lanebench.native.bindings import lib, memory_file
 from lanebench.transports.meeting.addresses import join_host_port, split_host_port
@@ -173,7 +173,7 @@ class Trial:
                 descriptors[seat] = list(files.values())
             addresses = self._call(each, calls, dict[str, str], descriptors)
 
-        def address(link: Link) -> str:
+        def address(link: Pairing) -> str:
             listening, host = addresses[link.server][link.lane], cast.seats[link.server].host
             if host is None or not needs.capabilities(link.lane).crosses_hosts:
                 return listening

@@ -17,7 +17,7 @@ import msgspec
 
 from lanebench.bench.engine.run.control import STARTUP_S, Control
 from lanebench.bench.engine.run.protocol import AnyCall
-from lanebench.bench.engine.worker.part import Parts
+from lanebench.bench.engine.worker.open_case import OpenCases
 from lanebench.bench.host import load
 from lanebench.errors import ConfigurationError, LanebenchError, explain
 from lanebench.native.bindings import lib
@@ -36,12 +36,12 @@ class _Worker:
             raise ConfigurationError(
                 f"a worker asked for CPUs {cpus} and has {pinned}.", "Choose CPUs that are allowed."
             )
-        parts = Parts(tuple(pinned), self.control.wire.descriptors)
+        cases = OpenCases(tuple(pinned), self.control.wire.descriptors)
         while True:
             while (frame := self._poll()) is None:
                 wait_for([self.control.wire], self.control.patient_until(), longest_s=60)
             self._listening.release()
-            result = parts.obey(msgspec.convert(frame, AnyCall))
+            result = cases.obey(msgspec.convert(frame, AnyCall))
             self._listening.acquire()
             self.control.send({"result": msgspec.to_builtins(result)})
 

@@ -5,13 +5,13 @@ import time
 from collections.abc import Callable, Sequence
 
 from lanebench.bench import workloads
+from lanebench.bench.engine.passes import Manner, Pass
 from lanebench.bench.engine.plan import needs
 from lanebench.bench.engine.run.histogram import Recorder
 from lanebench.bench.engine.run.protocol import Measurement, Turn
 from lanebench.bench.engine.worker import python_loop, runners
 from lanebench.bench.engine.worker.runners import CHUNK_NS, Buffer, Connection, Post, Runner
 from lanebench.bench.engine.worker.server import Server
-from lanebench.bench.workloads.passes import Manner, Pass
 from lanebench.native.bindings import Probe, ffi, lib
 from lanebench.transports.interface import instruments
 

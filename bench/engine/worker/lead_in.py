@@ -2,9 +2,9 @@
 
 from lanebench.bench import workloads
 from lanebench.bench.engine.case import Case
+from lanebench.bench.engine.passes import Manner
 from lanebench.bench.engine.plan import needs
 from lanebench.bench.host.floors import steady_floor
-from lanebench.bench.workloads.passes import Manner
 
 #: To go once through its memory; to notice that the CPUs have moved back; and to try its methods
 #: in a place that is new.

@@ -7,7 +7,7 @@ import msgspec
 
 from lanebench.bench.engine.run.control import Control
 from lanebench.bench.engine.run.protocol import AnyCall
-from lanebench.bench.engine.worker.part import Parts
+from lanebench.bench.engine.worker.open_case import OpenCases
 from lanebench.errors import explain
 from lanebench.transports.meeting.wire import Wire, wait_for
 
@@ -17,11 +17,11 @@ def serve(wire: Wire, cpus: tuple[int, ...], timeout_s: float) -> None:
     with contextlib.closing(Control(wire, timeout_s)) as control:
         try:
             os.sched_setaffinity(0, cpus)  # of this thread, and of those that it starts
-            parts = Parts(tuple(sorted(os.sched_getaffinity(0))), [])
+            cases = OpenCases(tuple(sorted(os.sched_getaffinity(0))), [])
             while True:
                 while (frame := control.poll()) is None:
                     wait_for([wire], control.patient_until(), longest_s=60)
-                result = parts.obey(msgspec.convert(frame, AnyCall))
+                result = cases.obey(msgspec.convert(frame, AnyCall))
                 control.send({"result": msgspec.to_builtins(result)})
         except Exception as error:
             control.send_error(explain(error))

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from typing import cast
 
 from lanebench.bench.engine.case import Case
+from lanebench.bench.engine.passes import Manner, Pass
 from lanebench.bench.engine.plan.cast import share_of
 from lanebench.bench.engine.run.control import STARTUP_S
 from lanebench.bench.engine.run.protocol import Measurement, Turn
 from lanebench.bench.workloads.embeddings.stores.base import Stock
-from lanebench.bench.workloads.passes import Manner, Pass
 from lanebench.errors import CorruptError, DeadlineError, LanebenchError
 from lanebench.native.bindings import Probe, ffi, lib, private_memory
 from lanebench.transports.interface import instruments
@@ -22,24 +22,24 @@ from lanebench.transports.interface.channel import Channel
 from lanebench.transports.interface.transport import Options
 
 _RUNNERS = {
-    "client": "client:Client",
-    "direct": "client:Direct",
-    "trainer": "model:Trainer",
-    "fused_trainer": "model:FusedTrainer",
-    "tensor_gatherer": "gather:TensorGatherer",
-    "fused_gatherer": "gather:FusedGatherer",
-    "keeper": "gather:Keeper",
-    "pusher": "pushpull:Pusher",
-    "stepper": "pushpull:Stepper",
-    "mpi": "collective:Mpi",
-    "distributed": "distributed:Distributed",
-    "router": "fan:Router",
-    "server": "server:Server",
-    "reacher": "regions:Reacher",
-    "owner": "regions:Owner",
-    "leader": "duplex:Leader",
-    "follower": "duplex:Follower",
-    "summer": "pushpull:Summer",
+    "client": "engine.worker.client:Client",
+    "direct": "engine.worker.client:Direct",
+    "trainer": "workloads.embeddings.model:Trainer",
+    "fused_trainer": "workloads.embeddings.model:FusedTrainer",
+    "tensor_gatherer": "workloads.embeddings.gather:TensorGatherer",
+    "fused_gatherer": "workloads.embeddings.gather:FusedGatherer",
+    "keeper": "workloads.embeddings.gather:StoreHolder",
+    "pusher": "workloads.training.pushpull:GradientWorker",
+    "stepper": "workloads.training.pushpull:TrainingWorker",
+    "mpi": "workloads.training.collective:Mpi",
+    "distributed": "workloads.training.distributed:Distributed",
+    "router": "workloads.shared.fan:Router",
+    "server": "engine.worker.server:Server",
+    "reacher": "workloads.shared.region_ends:RegionClient",
+    "owner": "workloads.shared.region_ends:RegionOwner",
+    "leader": "workloads.echo.duplex:Leader",
+    "follower": "workloads.echo.duplex:Follower",
+    "summer": "workloads.training.pushpull:SumServer",
 }
 #: How long a native loop runs before it comes back for a look at the deadline.
 CHUNK_NS = 50_000_000
@@ -113,7 +113,7 @@ class Runner:
 
 
 def load(name: str) -> type[Runner]:
-    return cast("type[Runner]", pkgutil.resolve_name(f"{__package__}.{_RUNNERS[name]}"))
+    return cast("type[Runner]", pkgutil.resolve_name(f"lanebench.bench.{_RUNNERS[name]}"))
 
 
 class Buffer:

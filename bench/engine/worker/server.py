@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from lanebench.bench import workloads
 from lanebench.bench.engine.case import SERVERS, Case
+from lanebench.bench.engine.passes import Manner, Pass
 from lanebench.bench.engine.plan import needs
 from lanebench.bench.engine.run.protocol import Measurement, Turn
 from lanebench.bench.engine.worker import python_loop, runners
 from lanebench.bench.engine.worker.runners import CHUNK_NS, Buffer, Connection, Post, Runner
-from lanebench.bench.workloads.base import Service
-from lanebench.bench.workloads.passes import Manner, Pass
+from lanebench.bench.engine.workload import Service
 from lanebench.native.bindings import ffi, lib
 from lanebench.transports.interface import instruments
 from lanebench.transports.interface.channel import Channel

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from lanebench.bench.engine.case import Case
 from lanebench.bench.workloads.embeddings.file_bags import FileBags, Words
+from lanebench.bench.workloads.embeddings.settings import BATCH, DIST, ROWS, VALUE_SIZE
 from lanebench.bench.workloads.embeddings.shape import Shape, has_samples, shape_of
-from lanebench.bench.workloads.embeddings.table_settings import BATCH, DIST, ROWS, VALUE_SIZE
 from lanebench.native.bindings import ffi, lib
 from lanebench.units import GIB
 

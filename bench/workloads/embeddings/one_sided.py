@@ -4,15 +4,15 @@ from typing import TYPE_CHECKING, Any
 
 from lanebench.bench.engine.case import SERVERS, Case
 from lanebench.bench.engine.layers import PS
-from lanebench.bench.workloads import regions
-from lanebench.bench.workloads.base import Input, Script
-from lanebench.bench.workloads.embeddings import embedding
+from lanebench.bench.engine.workload import Input, Script
+from lanebench.bench.workloads.embeddings import workload as embedding
 from lanebench.bench.workloads.embeddings.pool_script import PoolScript
+from lanebench.bench.workloads.embeddings.settings import BATCH, POOL_AT, STORE, VALUE_SIZE
 from lanebench.bench.workloads.embeddings.stores.base import Stock
 from lanebench.bench.workloads.embeddings.stores.table import Dense
-from lanebench.bench.workloads.embeddings.table_settings import BATCH, POOL_AT, STORE, VALUE_SIZE
 from lanebench.bench.workloads.embeddings.tables import Group
-from lanebench.bench.workloads.regions import ACCESS, Holding, RegionScript, is_one_sided
+from lanebench.bench.workloads.regions import workload as regions
+from lanebench.bench.workloads.regions.workload import ACCESS, Holding, RegionScript, is_one_sided
 from lanebench.errors import InapplicableError
 from lanebench.native.bindings import ffi, lib
 from lanebench.settings import Setting

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-from lanebench.bench.workloads.base import Script, Work
-from lanebench.bench.workloads.passes import Pass
+from lanebench.bench.engine.passes import Pass
+from lanebench.bench.engine.workload import Script, Work
 
 if TYPE_CHECKING:
     from lanebench.bench.workloads.embeddings.keys import Pool

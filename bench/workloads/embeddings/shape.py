@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from lanebench.bench.engine.case import MAX_SIZE_BYTES, Case
-from lanebench.bench.workloads.base import Input
+from lanebench.bench.engine.workload import Input
 from lanebench.bench.workloads.embeddings import tables
-from lanebench.bench.workloads.embeddings.table_settings import (
+from lanebench.bench.workloads.embeddings.settings import (
     BATCH,
     DIST,
     KEY_SEPARATOR,

@@ -8,8 +8,8 @@ from support import ALLOWED, QUICK, ROOT, codes, measure, saved, two_cpus
 
 import lanebench
 from lanebench.bench.engine import driver
+from lanebench.bench.engine.passes import Manner
 from lanebench.bench.engine.run import trial
-from lanebench.bench.workloads.passes import Manner
 from lanebench.errors import OutOfMemoryError, PeerLostError
 
 LANES = "shm,uds,tcp"

@@ -6,11 +6,11 @@ import pytest
 from support import QUICK, flags, lanebench, measure, plan_of
 
 from lanebench.bench import workloads
+from lanebench.bench.engine.passes import Manner, Pass
 from lanebench.bench.engine.plan import needs
-from lanebench.bench.engine.worker.regions import Owner
 from lanebench.bench.engine.worker.runners import Post
-from lanebench.bench.workloads.passes import Manner, Pass
-from lanebench.bench.workloads.regions import Statement
+from lanebench.bench.workloads.regions.workload import Statement
+from lanebench.bench.workloads.shared.region_ends import RegionOwner
 from lanebench.errors import CorruptError
 from lanebench.native.bindings import ffi, lib
 
@@ -35,7 +35,7 @@ def test_clients_count_their_operations_exactly(tmp_path):
 
 def test_the_owner_sleeps_even_where_the_client_spins(tmp_path):
     case = case_of("get", size=8).replace(wait="spin")
-    owner = Owner(Post(case, 0, (0,), memoryview(b"")))
+    owner = RegionOwner(Post(case, 0, (0,), memoryview(b"")))
     assert owner.options(needs.options_for(case, "shm")).wait == "block"
     (result,) = measure(
         workload="get", transport="shm", size=8, rate=20, duration="0.3s", out=tmp_path

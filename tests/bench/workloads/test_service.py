@@ -7,9 +7,9 @@ import pytest
 from support import TOKEN, measure, plan_of, serving
 
 from lanebench.bench import workloads
+from lanebench.bench.engine.passes import Manner, Pass
 from lanebench.bench.engine.run.histogram import Recorder
-from lanebench.bench.workloads.passes import Manner, Pass
-from lanebench.bench.workloads.service import SERVER_TIME
+from lanebench.bench.workloads.shared.service import SERVER_TIME
 from lanebench.errors import UsageError
 from lanebench.native.bindings import ffi, lib
 

@@ -7,14 +7,14 @@ from threading import Event
 import pytest
 from support import ALLOWED, QUICK, measure, plan_of
 
-from lanebench.bench.engine.analysis.estimate import training_step_s
 from lanebench.bench.engine.case import Case
+from lanebench.bench.engine.passes import Manner, Pass
 from lanebench.bench.engine.plan import needs
 from lanebench.bench.engine.worker import runners
-from lanebench.bench.engine.worker.collective import Reducer
-from lanebench.bench.engine.worker.pushpull import Stepper
-from lanebench.bench.workloads import training
-from lanebench.bench.workloads.passes import Manner, Pass
+from lanebench.bench.workloads.embeddings.estimate import training_step_s
+from lanebench.bench.workloads.training import settings as training
+from lanebench.bench.workloads.training.collective import Reducer
+from lanebench.bench.workloads.training.pushpull import TrainingWorker
 from lanebench.errors import CorruptError, DeadlineError, UsageError
 from lanebench.transports.library import registry
 
@@ -63,7 +63,7 @@ def test_the_calculation_agrees_with_one_by_hand():
 )
 def test_pushes_leave_in_the_schedules_order_and_receipts_alone_make_room(schedule, order):
     model = {"layer_sizes": "3x16", "partition_size": 8, "forward_time": 0, "backward_time": 0}
-    stepper = Stepper(post_of(case := case_of(**model, schedule=schedule, depth=1)))
+    stepper = TrainingWorker(post_of(case := case_of(**model, schedule=schedule, depth=1)))
     shm, options = registry.load("shm"), needs.options_for(case, "shm")
 
     def serve(listener):

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from lanebench.bench.engine.layers import MODEL, STORAGE
+from lanebench.bench.workloads.embeddings.settings import ACCELERATOR, LEARNING_RATE
 from lanebench.bench.workloads.embeddings.stores.base import Stock, Store
 from lanebench.bench.workloads.embeddings.stores.python import Keys, Lengths, first_rows
 from lanebench.bench.workloads.embeddings.stores.tensor import host_bytes, require_width
-from lanebench.bench.workloads.embeddings.table_settings import ACCELERATOR, LEARNING_RATE
 from lanebench.bench.workloads.embeddings.tables import FLOAT_BYTES, Group
 from lanebench.errors import ConfigurationError, UnavailableError
 from lanebench.plug_ins import failure_to_load

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from lanebench.bench.engine.layers import STORAGE
+from lanebench.bench.workloads.embeddings.settings import ACCELERATOR
 from lanebench.bench.workloads.embeddings.stores.base import Stock
 from lanebench.bench.workloads.embeddings.stores.python import Keys, Lengths, PythonStore, Values
-from lanebench.bench.workloads.embeddings.table_settings import ACCELERATOR
 from lanebench.bench.workloads.embeddings.tables import FLOAT_BYTES, Group
 from lanebench.errors import ConfigurationError, require_extra
 

@@ -3,7 +3,7 @@ from dataclasses import astuple
 import made_records as made
 import pytest
 
-from lanebench.bench.engine.analysis import estimate
+from lanebench.bench.workloads.embeddings import estimate
 from lanebench.errors import UsageError
 from lanebench.units import parse_bandwidth
 

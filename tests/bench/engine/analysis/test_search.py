@@ -15,7 +15,7 @@ from lanebench.bench.engine.run.blocks import Block
 from lanebench.bench.engine.run.histogram import Recorder
 from lanebench.bench.engine.run.protocol import Measurement
 from lanebench.bench.engine.run.trial import Played
-from lanebench.bench.workloads.base import Input
+from lanebench.bench.engine.workload import Input
 from lanebench.native.bindings import lib
 
 MOST_PER_S, SERVICE_NS, OPS = 20_000, 50_000, 100

@@ -26,7 +26,10 @@ def root(tmp_path, monkeypatch):
     """mlx5_0, on node 2, is on the route to loopback. mlx5_1, on node 1, is faster."""
 
     def card(name, address, rate_bits_per_s):
-        gids, link = (devices.Gid(0, address, devices.ROCE_V2),), sysfs.Link(False, rate_bits_per_s)
+        gids, link = (
+            (devices.Gid(0, address, devices.ROCE_V2),),
+            sysfs.Pairing(False, rate_bits_per_s),
+        )
         port = devices.Port(1, "active", devices.ETHERNET, 1024, gids, link=link)
         return devices.Device(name, "IB", (port,))
 

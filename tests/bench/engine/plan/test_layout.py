@@ -2,13 +2,13 @@
 
 import pytest
 
-from lanebench.bench.engine.plan.cluster import Cluster, known_settings
+from lanebench.bench.engine.plan.cluster import ClusterSite, known_settings
 from lanebench.bench.engine.plan.given import Given
-from lanebench.bench.engine.plan.layout import Offer, Shape, lay_out
+from lanebench.bench.engine.plan.layout import Headcount, Offer, lay_out
 from lanebench.bench.engine.plan.product import make_plan
 from lanebench.errors import UsageError
 
-PAIR = Shape(1, 1, False, None)
+PAIR = Headcount(1, 1, False, None)
 
 
 def offer(host, *interfaces, cpus=(0,)):
@@ -28,7 +28,7 @@ def test_hosts_choose_a_subnet_that_joins_them():
     ]
     assert lay_out(PAIR, offers).addresses == ["10.1.0.1", "10.1.0.2"]
     for wanted in ("eth0", "10.2.0.0/16"):
-        assert lay_out(Shape(1, 1, False, wanted), offers).addresses == ["10.2.1.9", "10.2.2.9"]
+        assert lay_out(Headcount(1, 1, False, wanted), offers).addresses == ["10.2.1.9", "10.2.2.9"]
     with pytest.raises(UsageError, match="--interface"):
         lay_out(PAIR, [offer("a", bridge), offer("b", bridge)])
 
@@ -38,8 +38,11 @@ def test_ends_get_their_own_cpus_or_else_block():
     assert [roomy.cpus[end] for end in roomy.ends] == [0, 1]
     crowded = lay_out(PAIR, [offer("a"), offer("a")])
     given = Given({"workers": 1, "servers": 1}, known_settings())
-    assert [Cluster(given, each).shares_cpus(None) for each in (roomy, crowded)] == [False, True]
-    assert make_plan(Cluster(given, crowded)).cases[0].wait == "block"
+    assert [ClusterSite(given, each).shares_cpus(None) for each in (roomy, crowded)] == [
+        False,
+        True,
+    ]
+    assert make_plan(ClusterSite(given, crowded)).cases[0].wait == "block"
 
 
 @pytest.mark.parametrize(
@@ -55,5 +58,5 @@ def test_ends_get_their_own_cpus_or_else_block():
 def test_a_binding_is_told_from_a_small_host(cpus, machine_cpus, one_core, said):
     rank = Offer("a", 1, "a", "a", cpus, 1 << 34, [], "", machine_cpus, one_core)
     given = Given({"workers": 1, "colocate": True}, known_settings())
-    warnings = Cluster(given, lay_out(Shape(1, 1, True, None), [rank])).warnings([])
+    warnings = ClusterSite(given, lay_out(Headcount(1, 1, True, None), [rank])).warnings([])
     assert [said in text for _, text in warnings] == [True] * bool(said)

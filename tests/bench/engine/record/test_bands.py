@@ -5,7 +5,7 @@ import random
 import pytest
 from made_blocks import block, result_of
 
-from lanebench.bench.workloads.passes import Manner
+from lanebench.bench.engine.passes import Manner
 
 #: By floor: the true round trip.
 TRUTH = {55: 3000, 120: 5000, 500: 45_000}

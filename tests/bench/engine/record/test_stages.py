@@ -3,7 +3,7 @@
 import pytest
 from made_blocks import OPS, block, result_of
 
-from lanebench.bench.workloads.passes import Manner
+from lanebench.bench.engine.passes import Manner
 
 
 def trial(full_ns=5000, empty_ns=1000, lag_ns=0, serve_ns=0, floors=(), **others_ns):

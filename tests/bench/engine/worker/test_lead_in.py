@@ -1,7 +1,7 @@
 from support import plan_of
 
+from lanebench.bench.engine.passes import Manner
 from lanebench.bench.engine.worker.lead_in import ARRIVAL_S, LAP_S, RETURN_S, LeadIn
-from lanebench.bench.workloads.passes import Manner
 
 
 def lead_in(**given):

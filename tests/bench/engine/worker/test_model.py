@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from runner_support import ends_of, fresh_tables, need, planned, play  # noqa: F401
 
+from lanebench.bench.engine.passes import Manner
 from lanebench.bench.workloads.embeddings import keys
+from lanebench.bench.workloads.embeddings.settings import LEARNING_RATE
 from lanebench.bench.workloads.embeddings.stores.python import first_rows
-from lanebench.bench.workloads.embeddings.table_settings import LEARNING_RATE
-from lanebench.bench.workloads.passes import Manner
 from lanebench.errors import CorruptError
 
 MIXED = {"tables": "50x16,7x8,300x16", "pooling": 3, "samples": 6}

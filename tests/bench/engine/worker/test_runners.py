@@ -3,7 +3,7 @@
 import pytest
 from runner_support import case_of, ends_of, fresh_tables, play  # noqa: F401
 
-from lanebench.bench.workloads.passes import Manner, Pass
+from lanebench.bench.engine.passes import Manner, Pass
 from lanebench.errors import CorruptError
 
 

@@ -7,9 +7,10 @@ import pytest
 from runner_support import case_of, ends_of, fresh_tables, need, planned, play  # noqa: F401
 from support import QUICK, lanebench, measure, plan_of
 
-from lanebench.bench.workloads.embeddings import embedding, keys, tables
+from lanebench.bench.engine.passes import Manner
+from lanebench.bench.workloads.embeddings import keys, tables
+from lanebench.bench.workloads.embeddings import workload as embedding
 from lanebench.bench.workloads.embeddings.shape import shape_of
-from lanebench.bench.workloads.passes import Manner
 from lanebench.errors import CorruptError, UsageError
 from lanebench.native.bindings import lib
 from lanebench.units import MIB

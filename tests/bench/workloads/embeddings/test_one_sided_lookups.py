@@ -6,7 +6,7 @@ from support import measure, plan_of
 
 from lanebench.bench import workloads
 from lanebench.bench.engine.analysis import findings, matching
-from lanebench.bench.workloads.passes import Manner, Pass
+from lanebench.bench.engine.passes import Manner, Pass
 from lanebench.native.bindings import ffi, lib
 
 BOTH = {"access": "rpc,one-sided", "rows": 3000}

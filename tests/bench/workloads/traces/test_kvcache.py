@@ -5,9 +5,9 @@ import pytest
 from support import QUICK, codes, flags, lanebench, measure, plan_of, saved, serving
 
 from lanebench.bench import workloads
-from lanebench.bench.workloads.passes import Manner, Pass
-from lanebench.bench.workloads.regions import Statement
-from lanebench.bench.workloads.traces.pools import Pool, private_pages
+from lanebench.bench.engine.passes import Manner, Pass
+from lanebench.bench.workloads.kvcache.pools import Pool, private_pages
+from lanebench.bench.workloads.regions.workload import Statement
 from lanebench.errors import CorruptError, UsageError
 from lanebench.native.bindings import ffi, lib
 

@@ -3,8 +3,8 @@ import pytest
 from support import codes, measure, plan_of
 
 from lanebench.bench.engine.case import Case
-from lanebench.bench.workloads.traces.batches import batch_edges
-from lanebench.bench.workloads.traces.schedule import Schedule
+from lanebench.bench.workloads.replay.batches import batch_edges
+from lanebench.bench.workloads.shared.traces.schedule import Schedule
 from lanebench.errors import UsageError
 
 CAPTURED = "time_s,size_bytes,reply_bytes,server_time_s,connection\n"

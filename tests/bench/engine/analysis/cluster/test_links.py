@@ -6,13 +6,13 @@ import pytest
 from support import lanebench
 
 from lanebench.bench.engine.analysis import compare
-from lanebench.bench.engine.analysis.cluster import links
 from lanebench.bench.engine.analysis.requirements import read_requirements
 from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.record.figures import Latency
-from lanebench.bench.engine.record.types import Cluster, ClusterPair, Record, Result
+from lanebench.bench.engine.record.types import ClusterFacts, ClusterPair, Record, Result
 from lanebench.bench.engine.record.writing import RecordFolder
 from lanebench.bench.engine.run.pairs import rounds
+from lanebench.bench.workloads.links import suspects as links
 
 DEAD = {"status": "timeout", "message": "=<b>silence", "bytes_per_s": None, "latency_ns": Latency()}
 HALF, LATE = {"bytes_per_s": 5e8}, {"latency_ns": Latency(p50=9000)}
@@ -31,7 +31,7 @@ def surveyed(count, faults, hosts=None, slack_ns=0):
     settings = {"layer": "transport", "workload": "links", "transport": "tcp", "size_bytes": 65536}
     result = Result(case=Case(settings | {"depth": 1, "clients": 1}), stopped_by="repeat")
     shape = {"workers": count, "servers": 0, "colocate": False, "connections": 1, "links": []}
-    result.cluster = Cluster(
+    result.cluster = ClusterFacts(
         **shape, model_bytes=None, partition_bytes=None, transport="tcp", ipc=True
     )
     links.conclude(result, [pairs], hosts or list(map(str, range(count))), slack_ns)

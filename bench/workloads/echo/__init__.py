@@ -1,0 +1,1 @@
+"""Plain messages: `pingpong` answers each one, and `stream` sends them one way."""

@@ -1,0 +1,1 @@
+"""`kvcache` plays an LLM serving trace as transfers of its KV cache."""

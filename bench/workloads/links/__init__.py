@@ -1,0 +1,1 @@
+"""`links` measures every link of a cluster, and names those that stand out."""

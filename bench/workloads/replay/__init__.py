@@ -1,0 +1,1 @@
+"""`replay` plays a user's trace of requests and replies."""

@@ -1,0 +1,1 @@
+"""What several workloads are built from. It imports none of them."""

@@ -1,0 +1,1 @@
+"""What the workloads that play a user's trace have in common."""

@@ -1,1 +1,0 @@
-"""The workloads that play a user's trace: `replay` and `kvcache`."""

@@ -1,0 +1,1 @@
+"""Summing gradients, through parameter servers (`pushpull`) or among the workers (`allreduce`)."""
