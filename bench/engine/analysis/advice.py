@@ -31,8 +31,8 @@ def faint(result: Result, part: str) -> bool:
 
 
 def stamped(result: Result) -> bool:
-    """Whether its stages come from clock reads, as in 0.1.0, and not from removal."""
-    return not result.bands and result.stamped_mean_ns is not None
+    """Whether its stages come from clock reads, and not from removal."""
+    return result.stages_by == "stamps"
 
 
 def mean_ns(result: Result) -> float | None:

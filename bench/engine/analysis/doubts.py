@@ -7,7 +7,7 @@ from lanebench.bench.engine.analysis import names, ranking
 from lanebench.bench.engine.analysis.scope import Roster, counted, span
 from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.record import stats
-from lanebench.bench.engine.record.figures import P99, Figure
+from lanebench.bench.engine.record.figures import Figure
 from lanebench.bench.engine.record.types import Band, Notice, Record, Result
 from lanebench.units import format_time
 
@@ -31,15 +31,9 @@ def thin(result: Result, figure: Figure, band: int = 0, share: float = 1) -> boo
     """Whether a percentile rests on too few operations: in a band, or in a share of them."""
     if not figure.least_ops:
         return False
-    samples = result.samples
+    samples = result.samples or 0
     if band:
         samples = sum(t.ops for t in (*result.trials, *result.set_aside_trials) if t.band == band)
-    elif samples is None:  # 0.1.0 warned instead, but not of a trace that was played once
-        samples = sum(trial.ops for trial in result.trials)
-        if result.trace_file and result.trace_file.span_s is not None:
-            samples = min(samples, result.trace_file.messages * len(result.trials))
-        if any(each.code == "few_samples" for each in result.warnings):
-            samples = min(samples, P99.least_ops - 1)
     return samples * share < figure.least_ops
 
 

@@ -118,30 +118,11 @@ def between_places(a: Sequence[Result], b: Sequence[Result], step_ns: float = 0)
 
 def _cells(result: Result, figure: Figure) -> list[_Cell]:
     """The headline band first."""
-    if not result.bands and all(trial.number is None for trial in result.trials):
-        return _unbanded([trial for trial in result.trials if figure.of(trial)])
     cells = {n: _Cell(band.floor_ns, {}) for n, band in enumerate(result.bands)}
     for place, trial in enumerate([*result.trials, *result.set_aside_trials]):
         if trial.band in cells and figure.of(trial):
             cells[trial.band].trials[place if trial.number is None else trial.number] = trial
     return list(cells.values())
-
-
-def _unbanded(trials: Sequence[Trial]) -> list[_Cell]:
-    """0.1.0 has a floor for each trial. If no band has trials enough, its one figure stands."""
-    steady = [each for each in enumerate(trials) if not each[1].floor_moved]
-    groups: list[list[tuple[int, Trial]]] = []
-    for place, trial in sorted(steady, key=lambda each: each[1].floor_ns or 0):
-        if not groups or floors_apart((groups[-1][0][1].floor_ns, trial.floor_ns)):
-            groups.append([])
-        groups[-1].append((place, trial))
-    if max(map(len, groups), default=0) < stats.MIN_TRIALS:
-        groups = [list(enumerate(trials))]
-    cells = []
-    for group in sorted(groups, key=len, reverse=True):
-        floors_ns = [trial.floor_ns for _, trial in group if trial.floor_ns]
-        cells.append(_Cell(statistics.median(floors_ns) if floors_ns else None, dict(group)))
-    return cells
 
 
 def _test(

@@ -1,14 +1,13 @@
 """Reading a record, run.json, of this version or any earlier one."""
 
-import re
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.plan import catalogue
 from lanebench.bench.engine.record.types import SCHEMA, Record, Result
+from lanebench.bench.engine.record.upgrade import upgrade
 from lanebench.errors import UsageError
 from lanebench.units import MIB, format_size
 
@@ -18,7 +17,7 @@ _FIELDS = frozenset(Result.__struct_fields__)
 
 
 def load(path: Path) -> Record:
-    """From its folder or its file."""
+    """Read a record from its folder or from its file."""
     path = Path(path)
     try:
         path = path / "run.json" if path.is_dir() else path
@@ -45,7 +44,7 @@ def from_json(data: dict[str, Any]) -> Record:
     results = [_gathered(each, place) for place, each in enumerate(data["results"])]
     record = msgspec.convert(data | {"results": results}, Record)
     if "given" not in data:
-        _upgrade(record)
+        upgrade(record)
     return record
 
 
@@ -64,12 +63,15 @@ def _read(path: Path) -> bytearray:
 
 
 def _gathered(result: object, place: int) -> object:
-    """Its settings, in a Case. Any plain value under a key that is not a field is one."""
+    """Gather a stored result's settings into a Case. An empty list means that one is not set.
+
+    Any plain value under a key that is no field is a setting, perhaps of an absent plug-in.
+    """
     if not isinstance(result, dict):
         return result
     known = catalogue.of_cases()
     settings = {
-        key: value or None if key == "key_columns" else value
+        key: None if value == [] else value
         for key, value in result.items()
         if key not in _FIELDS and (key in known or not isinstance(value, list | dict))
     }
@@ -77,13 +79,3 @@ def _gathered(result: object, place: int) -> object:
         return result | {"case": catalogue.read_case(settings)}
     except UsageError as error:
         raise UsageError(f"results[{place}].{error}") from None
-
-
-def _upgrade(record: Record) -> None:
-    """Work out what 0.1.0 did not write."""
-    flags = set(re.findall(r"(?<= )--[a-z-]+", record.command))
-    named = [each for each in catalogue.of_run().values() if each.flag in flags]
-    record.given = [part.key for each in named for part in each.sets or [each]]
-    for result in record.results:
-        if result.ok and len(result.trials) >= (result.case.get(Case.repeat) or 1):
-            result.stopped_by = "repeat"

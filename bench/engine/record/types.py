@@ -40,9 +40,9 @@ class Notice(msgspec.Struct, frozen=True):
 class Trial(Figures, kw_only=True):
     """The blocks of one trial that fell in one band."""
 
-    #: Trials of one record that have the same number took turns, block by block. 0.1.0 has none.
+    #: Trials of one record that have the same number took turns, block by block.
     number: int | None = None
-    #: Its place in the result's `bands`. None if the floor moved in every block, and in 0.1.0.
+    #: Its place in the result's `bands`. None if the floor moved in every block.
     band: int | None = None
     ops: int = 0
     window_s: Number = 0
@@ -216,8 +216,10 @@ class Result(Figures, kw_only=True):
     ci95: dict[str, Interval | None] = {}
     #: Pairs of a percent and a time.
     percentiles_ns: list[tuple[Number, Number]] = []
-    #: The operations that stand behind the percentiles. 0.1.0 does not say.
+    #: The operations that stand behind the percentiles.
     samples: int | None = None
+    #: How the stages were found: by leaving things out, or by reading the clock at each boundary.
+    stages_by: Literal["removal", "stamps"] = "removal"
     stage_notes: dict[str, str] = {}
     savings: list[Saving] = []
     #: The headline band first, and then the others that it met, commonest first.
@@ -226,7 +228,7 @@ class Result(Figures, kw_only=True):
     unbanded_share: Number = 0
     #: One for each trial: its part in the headline band, or else its largest part.
     trials: list[Trial] = []
-    #: The trials' parts in other bands. In 0.1.0: those run again because the floor moved.
+    #: The trials' parts in other bands.
     set_aside_trials: list[Trial] = []
     retention_of: str | None = None
     retention_note: str | None = None

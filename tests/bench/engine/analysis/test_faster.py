@@ -83,17 +83,6 @@ def test_the_higher_rate_wins():
     assert verdict.ranked[0] is fast and math.isclose(verdict.lead.value, 3)
 
 
-def test_trials_without_bands_are_grouped_by_their_floors():
-    def released(near, far):
-        result = made.banded({100: [200] * near, 500: [None] * near + [900] * far})
-        result.bands = []
-        for trial in result.trials:
-            trial.band, trial.number, trial.blocks = None, None, []
-        return result
-
-    assert [each.log for each in faster.between(released(9, 3), released(3, 9)).bands] == [0, 0]
-
-
 def test_only_like_cases_meet():
     results = [made.result(), made.result(transport="tcp", wait="block"), made.result(rate=9.0)]
     results += [made.result(transport="null"), made.result(cpus=(2, 3)), made.failure()]
