@@ -95,6 +95,17 @@ def test_exec_carries_verbs_between_the_guests(tmp_path):
 
 
 @pytest.mark.full
+@pytest.mark.timeout(900)
+def test_siw_carries_iwarp_between_the_guests():
+    require_lab()
+    write = "ib_write_bw -F -R -d siw0 -n 20"
+    options = ["--driver", "siw", "--server", write]
+    done = lanebench("lab", "exec", *options, "--", *write.split(), "lab1", timeout=880)
+    assert done.returncode == 0, done.stderr
+    assert "Transport type : IW" in done.stdout and "65536      20" in done.stdout
+
+
+@pytest.mark.full
 def test_topology_and_a_guest_that_dies():
     require_lab()
     with boot(1, cpus=Topology(sockets=2, cores=2, threads=2)) as lab:
@@ -160,7 +171,8 @@ def test_an_ordinary_user_is_told_what_to_install(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("option", "value"), [("--accel", "warp"), ("--share", "/no/such/folder"), ("--share", "/")]
+    ("option", "value"),
+    [("--accel", "warp"), ("--driver", "mlx5"), ("--share", "/no/such/folder"), ("--share", "/")],
 )
 def test_bad_options_exit_2(option, value):
     done = lanebench("lab", "exec", option, value, "--", "true")

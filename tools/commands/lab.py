@@ -23,6 +23,15 @@ Accel = Annotated[
     ),
 ]
 
+Driver = Annotated[
+    str,
+    typer.Option(
+        metavar="rxe|siw",
+        help="The RDMA device: Soft-RoCE, or software iWARP.",
+        rich_help_panel=LAB,
+    ),
+]
+
 
 @lab.command()
 def setup(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
@@ -42,7 +51,13 @@ def setup(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] =
 
 @lab.command(cls=Command)
 @with_settings(lambda: of_run("peer", "token_file"))
-def run(job: Job = None, accel: Accel = "tcg", as_json: Json = False, **flags: object) -> None:
+def run(
+    job: Job = None,
+    accel: Accel = "tcg",
+    driver: Driver = "rxe",
+    as_json: Json = False,
+    **flags: object,
+) -> None:
     """Serve in one guest, run in the other, and bring the record back.
 
     It takes the flags of `lanebench run`. Here the defaults are --transport tcp,rdma, --repeat 1
@@ -53,7 +68,7 @@ def run(job: Job = None, accel: Accel = "tcg", as_json: Json = False, **flags: o
     from lanebench.tools.lab.two_nodes import LabRun
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    this = LabRun(Given(typed(flags), job=job), accel)
+    this = LabRun(Given(typed(flags), job=job), accel, driver)
     try:
         status = this.measure()
     except KeyboardInterrupt:
@@ -86,15 +101,16 @@ def execute(
         ),
     ] = None,
     accel: Accel = "tcg",
+    driver: Driver = "rxe",
 ) -> None:
     """Run a command in guest lab0, and exit with its status.
 
-    The guests lab0 (10.77.0.1) and lab1 (10.77.0.2) each have the device rxe0. They see this
-    host's files, but what they write outside --share is discarded.
+    The guests lab0 (10.77.0.1) and lab1 (10.77.0.2) each have the device rxe0, or siw0. They see
+    this host's files, but what they write outside --share is discarded.
     """
     from lanebench.tools.lab import boot
 
-    with boot(accel=accel, shared=share) as running:
+    with boot(accel=accel, shared=share, driver=driver) as running:
         near, far = running.guests
         out, err = sys.stdout.buffer, sys.stderr.buffer
         if server:

@@ -44,7 +44,7 @@ chroot /new /run/lanebench/busybox mount --bind "$MODULES" "$modules"
 ip link set lo up
 ip link set eth0 mtu 9000 up
 ip address add "$ADDRESS/24" dev eth0
-chroot /new "$RDMA" link add rxe0 type rxe netdev eth0
+chroot /new "$RDMA" link add "${DRIVER}0" type "$DRIVER" netdev eth0
 
 # The shell stays as process 1 to reap orphans. When it ends the kernel panics, and QEMU exits.
 exec switch_root /new /run/lanebench/busybox sh -c \

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lanebench.errors import UnavailableError, UsageError
-from lanebench.tools.lab.provision import Assets, program
+from lanebench.tools.lab.provision import Assets, program, siw_module
 from lanebench.transports.rdma.health import LAB_MARK
 from lanebench.units import MIB
 
@@ -18,6 +18,8 @@ PYVERBS_PATH = "/run/lanebench/python"
 _MODULES = (
     "virtio_pci virtio_net virtio_console 9pnet_virtio 9p overlay crc32_generic rdma_rxe rdma_ucm"
 )
+#: The software RDMA drivers that a guest can have, and the further modules that each needs.
+DRIVERS = {"rxe": "", "siw": "crc32c_generic libcrc32c"}
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,7 @@ class Machine:
     topology: Topology
     memory_bytes: int
     accel: str
+    driver: str
 
     def command(
         self, index: int, initramfs_fd: int, agent_fd: int, wire_fd: int | None
@@ -102,6 +105,7 @@ class Machine:
             "PYVERBS": self.assets.pyverbs,
             "PYTHON": sys.executable,
             "RDMA": program("rdma"),
+            "DRIVER": self.driver,
         }
         script = "".join(f"{name}={shlex.quote(str(value))}\n" for name, value in settings.items())
         files = {
@@ -121,7 +125,8 @@ class Machine:
         """In loading order. A module that this kernel has built in, or has dropped, is left out."""
         folder = self.assets.modules
         where = ["-C", "/dev/null", "-d", str(folder.parents[2]), "-S", folder.name]
-        command = [program("modprobe"), *where, "--show-depends", "--all", *_MODULES.split()]
+        names = f"{_MODULES} {DRIVERS[self.driver]}".split()
+        command = [program("modprobe"), *where, "--show-depends", "--all", *names]
         done = subprocess.run(command, capture_output=True, text=True, timeout=60)
         lines = [line for line in done.stdout.splitlines() if line.startswith("insmod ")]
         if not any("rdma_rxe" in line for line in lines):
@@ -129,7 +134,8 @@ class Machine:
                 f"the lab's kernel has no Soft-RoCE module: {done.stderr.strip()}",
                 f"Delete {folder.parents[2]}, then run `lanebench lab setup`.",
             )
-        return [Path(line.removeprefix("insmod ").strip()) for line in dict.fromkeys(lines)]
+        found = [Path(line.removeprefix("insmod ").strip()) for line in dict.fromkeys(lines)]
+        return [*found, siw_module(self.assets)] if self.driver == "siw" else found
 
 
 def _cpio(files: dict[str, bytes]) -> bytes:

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -61,7 +61,7 @@ def program(name: str) -> str:
 def setup() -> Assets:
     """Fetch whatever is missing. Once all is there, this is quick and needs no network."""
     _check_host()
-    _install(_missing_packages())
+    _install(_missing(_host_packages()))
     cache = cache_folder()
     if not (cache / "kernel").is_dir():
         _fetch_kernel(cache / "kernel")
@@ -74,6 +74,18 @@ def setup() -> Assets:
             "Delete its kernel and pyverbs folders, then run `lanebench lab setup`.",
         )
     return Assets(cache, kernel, index.parent, pyverbs)
+
+
+def siw_module(assets: Assets) -> Path:
+    """The software iWARP driver, which Debian's kernel leaves out. It is built on first use."""
+    target = assets.cache / f"siw-{assets.modules.name}"
+    if not target.is_dir():
+        _install(_missing(("build-essential", "libelf1", "xz-utils")))
+        with _staged(target) as tree:
+            if tree:
+                _refresh_lists()
+                _build_siw(assets.modules.name, tree)
+    return target / "siw.ko"
 
 
 def _check_host() -> None:
@@ -118,12 +130,15 @@ def _run(name: str, *arguments: str | Path, cwd: Path | None = None, check: bool
     return done.stdout
 
 
-def _missing_packages() -> list[str]:
-    layout = "--showformat=${Package} ${db:Status-Status}\n"
+def _host_packages() -> Sequence[str]:
     # Debian's pyverbs links to libpython, whichever interpreter loads it.
     libpython = f"libpython3.{sys.version_info.minor}"
     matches = _PYTHON_MINOR.get(platform.freedesktop_os_release().get("VERSION_ID", ""))
-    needed = (*PACKAGES, libpython) if matches == sys.version_info.minor else PACKAGES
+    return (*PACKAGES, libpython) if matches == sys.version_info.minor else PACKAGES
+
+
+def _missing(needed: Sequence[str]) -> list[str]:
+    layout = "--showformat=${Package} ${db:Status-Status}\n"
     states = _run("dpkg-query", "--show", layout, *needed, check=False).splitlines()
     return [name for name in needed if f"{name} installed" not in states]
 
@@ -182,7 +197,9 @@ def _staged(target: Path) -> Iterator[Path | None]:
 def _unpack(package: str, tree: Path) -> None:
     _say(f"fetching {package} into {cache_folder()} (unpacked there, not installed)")
     _run("apt-get", "download", package, cwd=tree.parent)
-    _run("dpkg", "-x", next(tree.parent.glob("*.deb")), tree)
+    archive = next(tree.parent.glob("*.deb"))
+    _run("dpkg", "-x", archive, tree)
+    archive.unlink()
 
 
 def _fetch_kernel(target: Path) -> None:
@@ -193,6 +210,22 @@ def _fetch_kernel(target: Path) -> None:
             if not (tree / "lib").exists():
                 (tree / "lib").symlink_to("usr/lib")
             _run("depmod", "-b", tree, next((tree / "lib/modules").iterdir()).name)
+
+
+def _build_siw(release: str, tree: Path) -> None:
+    """Compile the driver from Debian's kernel source, against the headers of this release."""
+    headers, unpacked = f"linux-headers-{release}", tree.with_name("unpacked")
+    common = _dependency(headers, r"linux-headers-\S+-common")
+    source = "linux-source-" + ".".join(release.split(".")[:2])
+    for package in (headers, common, _dependency(headers, r"linux-kbuild-\S+"), source):
+        _unpack(package, unpacked)
+    _say("building siw")
+    sources, driver = unpacked / "usr/src", f"{source}/drivers/infiniband/sw/siw"
+    _run("tar", "--extract", "--occurrence", "--file", f"{source}.tar.xz", driver, cwd=sources)
+    places = [f"O={sources / headers}", f"M={sources / driver}"]
+    _run("make", "-C", sources / common, *places, "CONFIG_RDMA_SIW=m", "modules")
+    tree.mkdir()
+    _run("strip", "--strip-debug", "-o", tree / "siw.ko", sources / driver / "siw.ko")
 
 
 def _cached_pyverbs(cache: Path) -> Path:

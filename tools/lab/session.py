@@ -11,7 +11,7 @@ from pathlib import Path
 
 from lanebench.errors import UnavailableError, UsageError
 from lanebench.tools.lab.guest import Guest
-from lanebench.tools.lab.machine import Machine, Topology
+from lanebench.tools.lab.machine import DRIVERS, Machine, Topology
 from lanebench.tools.lab.provision import setup
 from lanebench.transports.rdma import native_path
 from lanebench.units import GIB, MIB, format_size
@@ -34,13 +34,16 @@ def boot(
     accel: str = "tcg",
     shared: Path | None = None,
     timeout_s: float = 240,
+    driver: str = "rxe",
 ) -> Iterator[Lab]:
-    """Boot guests joined by a private wire, each with the device rxe0. Sets up if need be.
+    """Boot guests joined by a private wire, after fetching whatever the lab lacks.
 
+    Each guest has one RDMA device: rxe0, which is Soft-RoCE, or with `driver="siw"` the software
+    iWARP device siw0.
     Without `shared`, the shared folder is a temporary one that goes with the lab.
     """
     topology = cpus if isinstance(cpus, Topology) else Topology(cores=cpus)
-    _check(guests, memory_bytes, accel, shared)
+    _check(guests, memory_bytes, accel, shared, driver)
     assets = setup()
     with suppress(UnavailableError):
         native_path.library()  # compiled here, as a guest is slow at it and forgets the result
@@ -51,7 +54,7 @@ def boot(
             shared = Path(private, "shared")
             shared.mkdir()
             shared.chmod(0o777)
-        machine = Machine(assets, shared.resolve(), topology, memory_bytes, accel)
+        machine = Machine(assets, shared.resolve(), topology, memory_bytes, accel, driver)
         wires: Sequence[socket.socket | None] = socket.socketpair() if guests == 2 else [None]
         booted = []
         for index, wire in enumerate(wires):
@@ -63,7 +66,7 @@ def boot(
         yield Lab(tuple(booted), machine.shared)
 
 
-def _check(guests: int, memory_bytes: int, accel: str, shared: Path | None) -> None:
+def _check(guests: int, memory_bytes: int, accel: str, shared: Path | None, driver: str) -> None:
     if guests not in (1, 2):
         raise UsageError(f"a lab cannot have {guests} guests.", "Ask for 1 or 2.")
     if memory_bytes < 256 * MIB:
@@ -72,6 +75,10 @@ def _check(guests: int, memory_bytes: int, accel: str, shared: Path | None) -> N
         )
     if accel not in ("tcg", "kvm"):
         raise UsageError(f"there is no accelerator {accel!r}.", "Use --accel tcg or --accel kvm.")
+    if driver not in DRIVERS:
+        raise UsageError(
+            f"the lab has no driver {driver!r}.", "Use --driver rxe for RoCE, or siw for iWARP."
+        )
     if shared and (not shared.is_dir() or shared.resolve() == Path("/")):
         raise UsageError(f"cannot share {shared}.", "Name a folder that exists, other than /.")
     if accel == "kvm" and not os.access("/dev/kvm", os.R_OK | os.W_OK):

@@ -25,15 +25,17 @@ _PROGRESS = re.compile(r"^\d+% measured.*\n", re.MULTILINE)
 class LabRun:
     """`record` is the latest one."""
 
-    def __init__(self, given: Given, accel: str) -> None:
+    def __init__(self, given: Given, accel: str, driver: str) -> None:
         if own := given.raw.keys() & {"peer", "token_file"}:
             raise UsageError(
                 f"the lab supplies its own {min(own)}.", "Leave it out, or use `lanebench run`."
             )
         # A worker takes seconds to start in a guest, and more trials would not mean more there.
         trials = {} if given.raw.keys() & {"precision", "max_time"} else {"repeat": 1}
-        self._inner, self._accel = Given({**trials, "timeout": "60s", **given.raw}), accel
+        self._inner = Given({**trials, "timeout": "60s", **given.raw})
+        self._accel, self._driver = accel, driver
         self._command = given.command_line("lab run") + f" --accel {accel}" * (accel != "tcg")
+        self._command += f" --driver {driver}" * (driver != "rxe")
         self.record, out = Record(), given.one(OUT)
         self._was_there = bool(out) and Path(str(out)).expanduser().exists()
         self.folder = RecordFolder.claim(out, self.record)
@@ -41,7 +43,7 @@ class LabRun:
     def measure(self) -> int:
         """Returns the run's exit status. However it ends, the folder has what was measured."""
         try:
-            with boot(accel=self._accel) as lab:
+            with boot(accel=self._accel, driver=self._driver) as lab:
                 return self._measure_in(lab)
         finally:
             if not self.record.results:
