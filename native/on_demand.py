@@ -1,5 +1,6 @@
 """Compiles C or C++ on first use, and caches it, for code whose headers a host may lack."""
 
+import ctypes
 import hashlib
 import os
 import platform
@@ -11,6 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lanebench.errors import UnavailableError
+from lanebench.native import sources as core_sources
 
 _TIMEOUT_S = 600
 
@@ -43,6 +45,57 @@ def library(
         command = [*compiler, "-shared", "-fPIC", *map(str, sources), *flags]
         _build(name, command, target, remedy)
     return target
+
+
+def compile_lane(
+    name: str, *folders: Path, packages: Sequence[str] = (), flags: Sequence[str] = (), remedy: str
+) -> ctypes.CDLL:
+    """Compiles the C files of `folders` against the core's headers, and loads the result.
+
+    `packages` are libraries as pkg-config names them. Each is loaded from where it was found, so
+    PKG_CONFIG_PATH alone chooses among several installations.
+    """
+
+    def files(pattern: str) -> list[Path]:
+        return [file for folder in folders for file in sorted(folder.glob(pattern))]
+
+    path = library(
+        name,
+        files("*.c"),
+        headers=[*files("*.h"), *core_sources.core(".h")],
+        flags=[
+            *core_sources.FLAGS,
+            *(f"-I{folder}" for folder in (core_sources.FOLDER, *folders)),
+            *(flag for package in packages for flag in _package_flags(package, remedy)),
+            *flags,
+        ],
+        remedy=remedy,
+    )
+    try:
+        return ctypes.CDLL(str(path))
+    except OSError as error:
+        raise UnavailableError(
+            f"{name} does not load: {error}.", f"Delete {path}. {remedy}"
+        ) from None
+
+
+def _package_flags(package: str, remedy: str) -> list[str]:
+    if not shutil.which("pkg-config"):
+        raise UnavailableError(f"pkg-config is needed to find {package}, and is absent.", remedy)
+
+    def ask(*questions: str) -> str:
+        command = ["pkg-config", *questions, package]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=_TIMEOUT_S)
+        if done.returncode:
+            raise UnavailableError(f"pkg-config does not find {package}.", remedy)
+        return done.stdout.strip()
+
+    # The version is among the flags so that an upgrade of the package compiles the lane again.
+    return [
+        *shlex.split(ask("--cflags", "--libs")),
+        f"-Wl,-rpath,{ask('--variable=libdir')}",
+        f'-DPACKAGE_VERSION="{ask("--modversion")}"',
+    ]
 
 
 def _usual_folder() -> Path:

@@ -1,13 +1,30 @@
 """All that a transport in another package needs to import. See docs/plug-ins.md."""
 
-from lanebench.errors import ConfigurationError, CorruptError, PeerLostError, UnavailableError
+from lanebench.errors import (
+    ConfigurationError,
+    CorruptError,
+    InapplicableError,
+    PeerLostError,
+    UnavailableError,
+)
+from lanebench.native.bindings import address_of, private_memory
+from lanebench.native.on_demand import compile_lane
 from lanebench.settings import COUNT, SIZE, SWITCH, TEXT, TIME, Setting, choice
 from lanebench.transports.interface.channel import Channel, Listener
+from lanebench.transports.interface.lane_channel import LaneChannel
 from lanebench.transports.interface.link import Link, LinkChannel
+from lanebench.transports.interface.region import (
+    Operation,
+    Region,
+    RegionChannel,
+    RegionLink,
+    with_region,
+)
 from lanebench.transports.interface.transport import Capabilities, Options, Report, Transport
-from lanebench.transports.meeting.addresses import Address, tcp_address, unix_address
+from lanebench.transports.meeting.addresses import Address, local_host, tcp_address, unix_address
 from lanebench.transports.meeting.transport import MeetingTransport
 from lanebench.transports.meeting.wire import Wire
+from lanebench.transports.sockets.transport import wire_channel
 
 __all__ = [
     "COUNT",
@@ -20,18 +37,30 @@ __all__ = [
     "Channel",
     "ConfigurationError",
     "CorruptError",
+    "InapplicableError",
+    "LaneChannel",
     "Link",
     "LinkChannel",
     "Listener",
     "MeetingTransport",
+    "Operation",
     "Options",
     "PeerLostError",
+    "Region",
+    "RegionChannel",
+    "RegionLink",
     "Report",
     "Setting",
     "Transport",
     "UnavailableError",
     "Wire",
+    "address_of",
     "choice",
+    "compile_lane",
+    "local_host",
+    "private_memory",
     "tcp_address",
     "unix_address",
+    "wire_channel",
+    "with_region",
 ]

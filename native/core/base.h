@@ -19,6 +19,8 @@ enum lb_result {
 };
 
 #define LB_INLINE static inline __attribute__((always_inline))
+/* For what Python calls in a lane that is compiled on first use. */
+#define LB_EXPORT __attribute__((visibility("default")))
 #define likely(condition) __builtin_expect(!!(condition), 1)
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
 #define LB_LINE 64

@@ -53,13 +53,14 @@ static void add(const struct mapped_region *mapped, const struct fragment *list,
     }
 }
 
-static int mapped_reserve(struct lane *lane, size_t size, char **data) {
-    struct region *region = (struct region *)lane;
-    if (unlikely(size > lane->max_size))
-        return LB_TOO_BIG;
-    *data = (char *)region->order;
-    bool room = region->published - region->released < region->slots && !lane->failure;
-    return likely(room) ? LB_OK : lane_stalled(lane);
+static void swap(const struct mapped_region *mapped, const struct fragment *list, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        char *near = mapped->region.near + list[i].near;
+        _Atomic uint64_t *far = (_Atomic uint64_t *)(mapped->far + list[i].far);
+        uint64_t found = load_word(near);
+        atomic_compare_exchange_strong(far, &found, load_word(near + 8));
+        store_word(near, found);
+    }
 }
 
 static int mapped_publish(struct lane *lane, size_t size) {
@@ -71,42 +72,16 @@ static int mapped_publish(struct lane *lane, size_t size) {
         get(mapped, order->fragments, order_fragments(size));
     else if (order->op == REGION_PUT)
         put(mapped, order->fragments, order_fragments(size));
-    else
+    else if (order->op == REGION_ADD)
         add(mapped, order->fragments, order_fragments(size));
+    else
+        swap(mapped, order->fragments, order_fragments(size));
     mapped->region.published++;
     return LB_OK;
 }
 
-static int mapped_flush(struct lane *lane) { return lane->failure; }
-
-static int mapped_poll(struct lane *lane, char **data, size_t *size) {
-    struct region *region = (struct region *)lane;
-    *data = (char *)region->order;
-    *size = 0;
-    return likely(region->released != region->published) ? LB_OK : lane_stalled(lane);
-}
-
-/* Nothing happens but by its own calls, so there is nothing to sleep on but the time. */
-static int mapped_arm(struct lane *lane, int want, bool alone, struct nap *nap) {
-    (void)alone, (void)nap;
-    const struct region *region = (const struct region *)lane;
-    uint64_t held = region->published - region->released;
-    bool ready = (want & WANT_MESSAGE && held) || (want & WANT_SLOT && held < region->slots);
-    return ready || lane->failure ? LB_OK : LB_AGAIN;
-}
-
-static void mapped_check(struct lane *lane) { (void)lane; }
-
 void mapped_region_init(struct mapped_region *mapped, char *far) {
-    static const struct lane_ops ops = {
-        .reserve = mapped_reserve,
-        .publish = mapped_publish,
-        .flush = mapped_flush,
-        .poll = mapped_poll,
-        .release = region_release,
-        .arm = mapped_arm,
-        .check = mapped_check,
-    };
+    static const struct lane_ops ops = IMMEDIATE_REGION_OPS(mapped_publish);
     mapped->region.lane.ops = &ops;
     mapped->far = far;
 }

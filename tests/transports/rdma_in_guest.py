@@ -15,7 +15,9 @@ import pytest
 
 import lanebench
 from lanebench import errors
-from lanebench.transports.conformance import Conformance
+from lanebench.native.bindings import ffi
+from lanebench.transports.conformance import Conformance, RegionConformance, regions
+from lanebench.transports.interface import instruments
 from lanebench.transports.interface.link import LinkChannel
 from lanebench.transports.rdma import connection, diagnosis, discovery, native_path, sysfs
 from lanebench.transports.rdma.protocol import CREDIT_BITS, VERBS
@@ -28,6 +30,29 @@ for _verb in VERBS:
         _name = f"TestConformance_{_verb}_{_loop}"
         _members = {"transport": "rdma", "settings": {"verb": _verb, "loop": _loop}}
         globals()[_name] = type(_name, (Conformance,), _members)
+
+
+class TestRegionsOnTwoQueuePairs(RegionConformance):
+    transport, settings = "rdma", {"qps": 2}
+
+    @pytest.mark.parametrize(
+        ("rights", "operation", "offset"),
+        [
+            (regions.GET, regions.PUT, 0),
+            (regions.PUT, regions.GET, 0),
+            (regions.PUT, regions.ADD, 0),
+            (regions.GET, regions.GET, regions.BYTES - 4),
+        ],
+    )
+    def test_the_device_too_holds_a_peer_to_its_region(self, rights, operation, offset):
+        """This end's own check is put out of the way, as a faulty peer's would be."""
+        with self.region(rights) as (orders, buffer, memory):
+            buffer[:] = regions.PATTERN
+            region = ffi.cast("struct region *", instruments.lane_of(orders))
+            region.rights, region.far_size = 7, 2 * regions.BYTES
+            with pytest.raises(errors.PeerLostError, match="refused"):
+                regions.carry_out(orders, regions.order(operation, (offset, 0, 8)))
+            assert memory == bytes(regions.BYTES) and buffer == regions.PATTERN
 
 
 @contextlib.contextmanager
@@ -136,7 +161,7 @@ def test_the_empty_writes_have_a_key_that_works(connections):
 
 
 def test_a_channel_reports_cpus_that_are_far_from_its_card(monkeypatch):
-    monkeypatch.setattr(sysfs, "link", lambda device, port: sysfs.Link(False, numa_node=1))
+    monkeypatch.setattr(sysfs, "link", lambda device, port: sysfs.PortFacts(False, numa_node=1))
     monkeypatch.setattr(sysfs, "local_cpus", lambda device, root: {os.cpu_count()})
     with pair() as (near, _):
         assert "rdma-far-cpus" in dict(near._report().warnings)

@@ -26,7 +26,7 @@ def card(root, files):
 )
 def test_rate_is_what_the_link_carries(tmp_path, layer, rate, bits_per_s):
     card(tmp_path, {"ports/1/rate": rate, "ports/1/link_layer": layer, "device/numa_node": -1})
-    assert sysfs.link("mlx5_0", 1, tmp_path) == sysfs.Link(False, bits_per_s)
+    assert sysfs.link("mlx5_0", 1, tmp_path) == sysfs.PortFacts(False, bits_per_s)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from lanebench.errors import ConfigurationError
 from lanebench.transports.rdma import health, partitions, sysfs
 from lanebench.transports.rdma.choice import Paths, Wishes
 from lanebench.transports.rdma.devices import ETHERNET, IB, INFINIBAND, ROCE_V2, Device, Gid, Port
-from lanebench.transports.rdma.protocol import Shape
+from lanebench.transports.rdma.protocol import Layout
 
 MELLANOX, BROADCOM, INTEL = "0x15b3", "0x14e4", "0x8086"
 HDR, EDR, QDR = "200 Gb/sec (4X HDR)", "100 Gb/sec (4X EDR)", "40 Gb/sec (4X QDR)"
@@ -192,4 +192,4 @@ def test_an_empty_partition_index_is_refused_with_those_that_exist():
 @pytest.mark.parametrize("verb", ["write", "send"])
 def test_a_large_ring_keeps_within_mlx5s_send_queue(verb):
     """It has 32,768 blocks, and a request that can hold 236 bytes inline takes seven."""
-    assert all(7 * sends <= 32768 for sends, _ in Shape(verb, 30_000, 8, 1).depths)
+    assert all(7 * sends <= 32768 for sends, _ in Layout(verb, 30_000, 8, 1).depths)

@@ -66,6 +66,16 @@ def test_each_data_path_delivers():
         assert (passed(first), passed(second)) == (4, 4)
 
 
+@pytest.mark.timeout(900)
+def test_orders_move_lists_of_fragments_and_atomic_words():
+    near, far = shared_lab().guests
+    with (
+        start_suite(near, "TwoQueuePairs and (gathered or swap_happens)") as first,
+        start_suite(far, "write_native and (scattered or additions)") as second,
+    ):
+        assert (passed(first), passed(second)) == (2, 2)
+
+
 @pytest.mark.full
 @pytest.mark.timeout(900)
 def test_conformance_of_every_verb_and_data_path():

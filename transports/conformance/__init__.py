@@ -4,12 +4,17 @@ from lanebench.transports.conformance import Conformance
 
 class TestMine(Conformance):
     transport = "mine"
+
+A transport that has regions but no messages subclasses RegionConformance instead.
 """
 
 from lanebench.transports.conformance.messages import Messages
 from lanebench.transports.conformance.promises import Promises
+from lanebench.transports.conformance.regions import RegionConformance
 from lanebench.transports.conformance.serving import Serving
 
+__all__ = ["Conformance", "RegionConformance"]
 
-class Conformance(Messages, Promises, Serving):
+
+class Conformance(Messages, Promises, Serving, RegionConformance):
     pass

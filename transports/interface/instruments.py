@@ -29,7 +29,7 @@ def memory_of(channel: Channel) -> memoryview | None:
 
 
 def orders_of(channel: Channel) -> Channel:
-    """For a channel that was opened with a `Reach`."""
+    """For a channel that was opened with a `region_buffer`."""
     assert channel._orders
     return channel._orders
 

@@ -14,7 +14,7 @@ from lanebench.units import MIB, format_size
 
 if TYPE_CHECKING:
     from lanebench.transports.interface.channel import Channel, Listener
-    from lanebench.transports.interface.region import Reach, Region, Rights
+    from lanebench.transports.interface.region import Operation, Region
 
 WAITS = ("spin", "block", "adaptive")
 MAX_MESSAGE_BYTES = 256 * MIB + 4096
@@ -32,7 +32,8 @@ class Capabilities:
     crosses_processes: bool = True
     #: Whether a payload written in place reaches the peer with no copy by the CPU.
     in_place: bool = False
-    #: Whether the kernel makes the copies, so that a slot is already the program's own buffer.
+    #: Whether the kernel or a library makes the copies, so that a slot stands for the program's
+    #: own buffer.
     kernel_copies: bool = False
     copies_per_message: int | None = 2
     waits: tuple[str, ...] = WAITS
@@ -43,8 +44,10 @@ class Capabilities:
     codec: bool = False
     #: What a stage holds, where that is not the usual.
     stage_notes: Mapping[str, str] = field(default_factory=dict)
-    #: Whether it can reach memory without the peer's CPU. Only built-in transports can say so.
+    #: Whether a peer can read and write a region of memory directly; see region.py.
     regions: bool = field(default=False, kw_only=True)
+    #: False for a transport that has only regions. Its channel carries just what sets them up.
+    messages: bool = field(default=True, kw_only=True)
     #: For messages above this it chooses a method by measuring, and again when the CPUs move.
     tunes_above_bytes: int | None = field(default=None, kw_only=True)
 
@@ -63,8 +66,14 @@ class Options:
     settings: Mapping[str, Any] = field(default_factory=dict)
     #: Whether `slots` is the library's default, and so nobody has budgeted for it.
     default_slots: bool = False
-    #: For the benchmark alone; see region.py. Either both ends have one, or neither.
-    region: "Region | Reach | None" = field(default=None, kw_only=True, repr=False)
+    #: The region that a listening end offers to its peers.
+    region: "Region | None" = field(default=None, kw_only=True, repr=False)
+    #: For a connecting end whose peer offers a region: where fragments go to and come from.
+    #: It begins on a page.
+    region_buffer: memoryview | None = field(default=None, kw_only=True, repr=False)
+    #: Whether the benchmark opened the channel. Both ends then wait in a call while a message is
+    #: under way, and a thread that woke up in between would disturb what is being timed.
+    measured: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         for name in ("max_message_bytes", "slots"):
@@ -113,6 +122,10 @@ class Report:
     warnings: tuple[tuple[str, str], ...] = ()
     emulated: bool = False
     link_bytes_per_s: float | None = None
+    #: For a transport that chooses among several ways: the names of those that carried the bytes,
+    #: such as "cma" or "tcp". If it is empty, `no_path_reason` may say why.
+    path: tuple[str, ...] = field(default=(), kw_only=True)
+    no_path_reason: str | None = field(default=None, kw_only=True)
 
 
 class Transport(ABC):
@@ -131,7 +144,7 @@ class Transport(ABC):
         return 2 * options.slots * (options.max_message_bytes + 128)
 
     def slots_for_stream(self, message_bytes: int) -> int:
-        """How many a stream gets, unless the user says."""
+        """How many slots a stream gets, unless the user gives --slots."""
         return min(max(STREAM_RING_BYTES // (message_bytes + 64), 2), 1024)
 
     def fresh_address(self, host: str = "127.0.0.1", port: int = 0) -> str:
@@ -140,8 +153,12 @@ class Transport(ABC):
             return join_host_port(host, port)
         return f"{os.getpid()}-{os.urandom(6).hex()}"
 
-    def _region(self, size_bytes: int, rights: "Rights") -> "Region":
-        """Memory for its listeners to offer, if its capabilities say that it has regions."""
+    def make_region(self, size_bytes: int, rights: "Operation", host: str) -> "Region":
+        """Memory for its listeners to offer, if its capabilities say that it has regions.
+
+        `host` is the address that they will listen on, which may decide the device that holds it.
+        Raise InapplicableError if `rights` holds an operation that the transport lacks.
+        """
         raise NotImplementedError
 
     @abstractmethod
@@ -153,7 +170,7 @@ class Transport(ABC):
 
 
 def setting_keys(transport: Transport) -> list[str]:
-    """Those that one end takes."""
+    """The keys of the settings that one end of the transport takes."""
     return [
         each if isinstance(each, str) else each.key
         for each in transport.settings

@@ -29,9 +29,9 @@ _OWN_ID = 2**63 - 1
 _PROBE_S, _SETTLE_S, _LINGER_S = 10.0, 5.0, 60.0
 
 
-def shape_of(options: Options, settings: Settings) -> protocol.Shape:
+def layout_of(options: Options, settings: Settings) -> protocol.Layout:
     verb, qps = settings.verb, settings.qps
-    return protocol.Shape(verb, options.slots, options.max_message_bytes, qps)
+    return protocol.Layout(verb, options.slots, options.max_message_bytes, qps)
 
 
 def paths(settings: Settings, local_address: str | None = None) -> Paths:
@@ -51,7 +51,7 @@ class Connection:
         theirs = self.exchange({**ours.shared(), "offers": open_paths.offers()})
         self.settings = ours.agree(theirs)
         choice = open_paths.choose(self._offers_in(theirs))
-        self.queues = Queues(shape_of(options, self.settings), choice, self.settings, resources)
+        self.queues = Queues(layout_of(options, self.settings), choice, self.settings, resources)
         #: For the receiving thread and the sending one: each can take the other's completions.
         self.bells = [os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC) for _ in range(2)]
         for bell in self.bells:
@@ -77,15 +77,11 @@ class Connection:
         early, self._early = self._early, None
         return self._wire.recv(self._timeout_s) if early is None else early
 
-    def _offers_in(self, frame: Frame) -> dict[str, Offer] | None:
-        """0.1.0 sends none."""
+    def _offers_in(self, frame: Frame) -> dict[str, Offer]:
         try:
-            offers: dict[str, Offer] | None = msgspec.convert(
-                frame.get("offers"), dict[str, Offer] | None
-            )
+            return msgspec.convert(frame.get("offers"), dict[str, Offer])
         except msgspec.ValidationError:
             raise self._wire.garbage("an impossible description of its ports") from None
-        return offers
 
     def _prove_path(self) -> None:
         """Empty packets first and then full ones, which tells a wrong GID from a wrong MTU."""
@@ -125,7 +121,7 @@ class Connection:
         deadline = time.monotonic() + limit_s
         while True:
             late = time.monotonic() >= deadline or give_up()
-            for done in self.queues.cq.poll(self.queues.shape.completions)[1]:
+            for done in self.queues.cq.poll(self.queues.layout.completions)[1]:
                 if done.status:
                     return False
                 count -= done.wr_id == _OWN_ID
@@ -157,9 +153,10 @@ class Connection:
             "reason": choice.reason,
             "peer": peer.path,
             "loopback": loopback,
+            "global_route": ours.is_global or peer.is_global,
             "mtu_bytes": queues.mtu_bytes,
-            "verb": queues.shape.verb,
-            "qps": queues.shape.qps,
+            "verb": queues.layout.verb,
+            "qps": queues.layout.qps,
             "tclass": self.settings.tclass,
             "sl": self.settings.sl,
             "relaxed_ordering": self.settings.relaxed_ordering,
@@ -192,7 +189,7 @@ class Connection:
             farewell = b""
         if len(farewell) == protocol.FAREWELL_BYTES:
             return int.from_bytes(farewell, "little")
-        return protocol.ALL_HEARD if farewell else protocol.UNHEARD
+        return protocol.UNHEARD
 
     def close(self, account: Account) -> None:
         """Raises if some of our messages may not have reached the peer."""
@@ -205,7 +202,7 @@ class Connection:
             with contextlib.suppress(OSError):
                 farewell = account.arrived.to_bytes(protocol.FAREWELL_BYTES, "little")
                 self.socket.send(farewell, socket.MSG_NOSIGNAL)
-            if settled and self.queues.shape.verb == "read":
+            if settled and self.queues.layout.verb == "read":
                 self._linger(stack)
             # A farewell that has come only now has crossed ours: both ends chose to close.
             elif not (confirmed or settled or (not account.ended and self._peer_closed())):

@@ -17,7 +17,7 @@ _TRANSPORTS = {0: "IB", 1: "iWARP", 2: "usNIC", 3: "usNIC"}
 _STATES = {1: "down", 2: "init", 3: "armed", 4: "active", 5: "active"}
 _GID_KINDS = {0: IB, 1: ROCE_V1, 2: ROCE_V2}
 _AMAZON = 0x1D0F
-_UNKNOWN_LINK = sysfs.Link(emulated=False)
+_UNKNOWN_LINK = sysfs.PortFacts(emulated=False)
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Port:
     lid: int = 0
     grh_required: bool = False
     max_message_bytes: int = 0
-    link: sysfs.Link = _UNKNOWN_LINK
+    link: sysfs.PortFacts = _UNKNOWN_LINK
 
 
 @dataclass(frozen=True)

@@ -61,7 +61,7 @@ def in_lab() -> bool:
     return LAB_MARK in sysfs.read(Path("/proc/cmdline")).split()
 
 
-def link_warnings(device: str, facts: sysfs.Link) -> list[tuple[str, str]]:
+def link_warnings(device: str, facts: sysfs.PortFacts) -> list[tuple[str, str]]:
     """A (code, message) if the card's slot holds it back."""
     width, widest, speed = facts.pcie_width, facts.pcie_max_width, facts.pcie_gt_per_s
     remedy = "Move the card to a wider or faster slot."
@@ -101,7 +101,7 @@ def choice_warnings(
     return warnings
 
 
-def show_rate(link: sysfs.Link) -> str:
+def show_rate(link: sysfs.PortFacts) -> str:
     if link.rate_bits_per_s:
         return f"{link.rate_bits_per_s / 1e9:.4g} Gb/s"
     return "emulated in software" if link.emulated else "rate unknown"

@@ -7,10 +7,10 @@ import select
 import sys
 from typing import Any
 
-from lanebench.errors import LanebenchError, UnavailableError
-from lanebench.native.bindings import ffi, lib
+from lanebench.errors import UnavailableError
+from lanebench.native.bindings import address_of, ffi, private_memory
 from lanebench.native.lanes import verbs
-from lanebench.transports.interface.native_channel import NativeChannel
+from lanebench.transports.interface.lane_channel import LaneChannel
 from lanebench.transports.interface.transport import Options
 from lanebench.transports.rdma import discovery, protocol
 from lanebench.transports.rdma.connection import Connection
@@ -22,31 +22,24 @@ def library() -> ctypes.CDLL:
     return verbs.load(f"Run: {discovery.install_command()}\n  {PYTHON_INSTEAD}")
 
 
-class _Channel(NativeChannel):
-    def _lane_error(self, result: int) -> LanebenchError:
-        if result == lib.LB_FAILED:
-            return protocol.failure(self._lane.error)
-        return protocol.violation() if result == lib.LB_CORRUPT else super()._lane_error(result)
-
-
 def open_channel(
     connection: Connection, pointers: list[int], options: Options, resources: contextlib.ExitStack
-) -> NativeChannel:
-    queues, shape, code = connection.queues, connection.queues.shape, library()
+) -> LaneChannel:
+    queues, layout, code = connection.queues, connection.queues.layout, library()
     alarms = [resources.enter_context(select.epoll()) for _ in connection.bells]
     for alarm, bell in zip(alarms, connection.bells, strict=True):
         alarm.register(bell, select.EPOLLIN)
         alarm.register(connection.socket, select.EPOLLIN)
     plan = verbs.Plan(
-        verb=protocol.VERBS.index(shape.verb),
-        slots=shape.slots,
-        max_size=shape.max_message_bytes,
-        stride=shape.stride,
+        verb=protocol.VERBS.index(layout.verb),
+        slots=layout.slots,
+        max_size=layout.max_message_bytes,
+        stride=layout.stride,
         inline_bytes=queues.inline_bytes,
-        credit_batch=shape.credit_batch,
-        data_qps=shape.qps,
-        data_room=shape.data_room,
-        control_room=shape.control_room,
+        credit_batch=layout.credit_batch,
+        data_qps=layout.qps,
+        data_room=layout.data_room,
+        control_room=layout.control_room,
         out=queues.out_address,
         out_key=queues.out_region.lkey,
         in_=queues.in_address,
@@ -58,10 +51,10 @@ def open_channel(
         alarms=tuple(alarm.fileno() for alarm in alarms),
         qps=tuple(pointers),
     )
-    lane = ffi.new("char[]", code.verbs_size(ctypes.byref(plan)))
-    address = int(ffi.cast("uintptr_t", lane))
+    lane = private_memory(code.verbs_size(ctypes.byref(plan)))
+    address = address_of(lane)
     if code.verbs_init(address, plan):
-        raise protocol.failure(ffi.cast("struct lane *", lane).error)
+        raise protocol.failure(ffi.cast("struct lane *", address).error)
     connection.start("native", resources)
 
     def close() -> None:
@@ -70,7 +63,7 @@ def open_channel(
 
     closing = contextlib.ExitStack()
     closing.callback(close)
-    return _Channel(lane, queues.memory, options, closing, connection.report)
+    return LaneChannel(lane, queues.memory, options, closing, connection.report, protocol.failure)
 
 
 def qp_pointer(qp: Any) -> int:

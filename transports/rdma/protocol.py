@@ -12,8 +12,7 @@ Credits that find no message to ride on go as an empty SEND on one more queue pa
 whose immediate data is their number. Receives are posted before the credits that allow their use.
 
 The TCP connection stays open. An end that is closing says there how many messages have arrived, in
-8 little-endian bytes; a shorter farewell, as from 0.1.0, stands for all. End of file says that the
-end is gone.
+8 little-endian bytes. End of file says that the end is gone.
 """
 
 import mmap
@@ -34,8 +33,8 @@ RECEIVE_BATCH = 16
 _MOST_SENDS = 1024
 
 FAREWELL_BYTES = 8
-#: In place of a count of messages: no farewell has come, or one without a count.
-UNHEARD, ALL_HEARD = -1, 2**63 - 1
+#: In place of a count of messages: no farewell has come.
+UNHEARD = -1
 
 #: Several packets at any MTU.
 PROBE_BYTES = 32 * KIB
@@ -57,8 +56,8 @@ _FAILURES = {
 
 
 @dataclass(frozen=True)
-class Shape:
-    """What the two ends of a channel have in common."""
+class Layout:
+    """The rings and queues of a channel, which are the same at both ends."""
 
     verb: str
     slots: int

@@ -29,17 +29,17 @@ class PyverbsLink(Link):
         self._connection = connection
         self._queues = queues = connection.queues
         self._ibv, self._refusal = discovery.enums(), pyverbs_error()
-        shape = queues.shape
-        self._verb, self._slots, self._qps = shape.verb, shape.slots, shape.qps
-        self._stride, self._credit_batch = shape.stride, shape.credit_batch
-        self._send_window, self._poll_limit = shape.data_room * shape.qps, shape.completions
-        self._out, self._in = queues.memory[: shape.ring_bytes], queues.memory[shape.ring_bytes :]
+        layout = queues.layout
+        self._verb, self._slots, self._qps = layout.verb, layout.slots, layout.qps
+        self._stride, self._credit_batch = layout.stride, layout.credit_batch
+        self._send_window, self._poll_limit = layout.data_room * layout.qps, layout.completions
+        self._out, self._in = queues.memory[: layout.ring_bytes], queues.memory[layout.ring_bytes :]
         self._qp_index = {qp.qp_num: index for index, qp in enumerate(queues.qps)}
 
         self._posted = self._credited = 0
         self._arrived = self._released = self._granted = self._horizon = 0
         self._credits_posted = self._credits_retired = 0
-        self._unretired, self._expected = list(range(shape.qps)), list(range(shape.qps))
+        self._unretired, self._expected = list(range(layout.qps)), list(range(layout.qps))
         #: By slot: the sizes of inbound messages that are ready, and of those being pulled.
         self._ready: dict[int, int] = {}
         self._pulling: dict[int, int] = {}
@@ -53,13 +53,13 @@ class PyverbsLink(Link):
         self._credit = queues.request(self._ibv.IBV_WR_SEND_WITH_IMM, 0, 0, 0)
         self._bare_receive = queues.receive(0, 0)
         self._receives = [
-            queues.receive(slot * shape.stride, shape.stride)
-            if shape.verb == "send"
+            queues.receive(slot * layout.stride, layout.stride)
+            if layout.verb == "send"
             else self._bare_receive
-            for slot in range(shape.slots)
+            for slot in range(layout.slots)
         ]
         self._extend_horizon()
-        for _ in range(shape.slots + RECEIVE_BATCH):
+        for _ in range(layout.slots + RECEIVE_BATCH):
             self._call(queues.qps[-1].post_recv, self._bare_receive)
         self._raise_failure()
 
@@ -98,7 +98,7 @@ class PyverbsLink(Link):
         if (
             owed >= (1 if starved else self._credit_batch + self._two_way)
             and not (self._peer_closing or self._failure)
-            and self._credits_posted - self._credits_retired < self._queues.shape.control_room
+            and self._credits_posted - self._credits_retired < self._queues.layout.control_room
         ):
             self._granted += owed
             self._credits_posted += 1
@@ -226,7 +226,7 @@ class PyverbsLink(Link):
         message, size = self._expected[index], word >> CREDIT_BITS
         if (
             message >= self._granted + self._slots
-            or size > self._queues.shape.max_message_bytes
+            or size > self._queues.layout.max_message_bytes
             or (self._verb == "send" and size != done.byte_len)
             or not self._take_credits(word & _MAX_PIGGYBACK)
         ):

@@ -7,9 +7,11 @@ import os
 import re
 import socket
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from lanebench.errors import (
     ConfigurationError,
@@ -21,7 +23,7 @@ from lanebench.errors import (
 from lanebench.native.bindings import address_of, private_memory
 from lanebench.transports.rdma import devices, discovery, health, partitions, sysfs
 from lanebench.transports.rdma.choice import Choice
-from lanebench.transports.rdma.protocol import Shape
+from lanebench.transports.rdma.protocol import Layout
 from lanebench.transports.rdma.settings import Settings
 from lanebench.units import format_size
 
@@ -54,31 +56,29 @@ class Card:
     ring_key: int
     rate_bits_per_s: int
     emulated: bool
-    #: 0.1.0 sends none of the rest. The partition keys that it would use, best first.
-    pkeys: Sequence[int] = (partitions.DEFAULT_KEY,)
+    #: The partition keys that it would use, best first.
+    pkeys: list[int]
     #: Where the empty WRITEs go that open and close the channel.
-    knock_address: int = 0
-    knock_key: int = 0
+    knock_address: int
+    knock_key: int
 
     @classmethod
     def parse(cls, frame: Mapping[str, Any], qp_count: int) -> "Card | None":
         """None unless every field is of its type and in its range."""
-        card = cls(*(frame.get(each.name, each.default) for each in fields(cls)))
-        if not isinstance(card.qp_numbers, list) or len(card.qp_numbers) != qp_count:
-            return None
-        if not isinstance(card.pkeys, list | tuple) or not 0 < len(card.pkeys) <= _MOST_PKEYS:
+        try:
+            card = msgspec.convert(frame, cls)
+        except msgspec.ValidationError:
             return None
         widths = [(number, 24) for number in (*card.qp_numbers, card.psn)]
         widths += [(card.lid, 16), (card.read_depth, 8), (card.mtu_bytes, 16)]
         widths += [(card.ring_address, 63), (card.ring_key, 32), (card.rate_bits_per_s, 48)]
         widths += [(card.knock_address, 63), (card.knock_key, 32), *((k, 16) for k in card.pkeys)]
         sound = (
-            all(type(value) is int and 0 <= value < 1 << bits for value, bits in widths)
-            and all(type(flag) is bool for flag in (card.ethernet, card.is_global, card.emulated))
+            all(0 <= value < 1 << bits for value, bits in widths)
+            and len(card.qp_numbers) == qp_count
+            and 0 < len(card.pkeys) <= _MOST_PKEYS
             and card.mtu_bytes in devices.MTUS_BYTES
-            and isinstance(card.gid, str)
             and re.fullmatch(r"[0-9a-f]{4}(:[0-9a-f]{4}){7}", card.gid)
-            and isinstance(card.path, str)
             and re.fullmatch(r"[ -~]{1,300}", card.path)
         )
         return card if sound else None
@@ -90,27 +90,27 @@ def offer_pkeys(choice: Choice, settings: Settings) -> dict[int, int]:
     return partitions.offer(sysfs.pkeys(name, port), settings.pkey_index, choice.route.pkey, where)
 
 
-def require_room(shape: Shape, choice: Choice) -> None:
-    """Raise unless the device and memlock allow a channel of this shape."""
+def require_room(layout: Layout, choice: Choice) -> None:
+    """Raise unless the device and memlock allow a channel of this layout."""
     device = choice.device
     for what, needed, limit, flag in (
-        ("queue pairs", len(shape.depths), device.max_qp, "--qps"),
-        ("work requests in a queue", max(map(max, shape.depths)), device.max_qp_wr, "--slots"),
-        ("completions in a queue", shape.completions, device.max_cqe, "--slots"),
-        ("bytes in a message", shape.max_message_bytes, choice.port.max_message_bytes, "--size"),
-        ("bytes in a region", shape.ring_bytes, device.max_mr_bytes, "--slots or --size"),
+        ("queue pairs", len(layout.depths), device.max_qp, "--qps"),
+        ("work requests in a queue", max(map(max, layout.depths)), device.max_qp_wr, "--slots"),
+        ("completions in a queue", layout.completions, device.max_cqe, "--slots"),
+        ("bytes in a message", layout.max_message_bytes, choice.port.max_message_bytes, "--size"),
+        ("bytes in a region", layout.ring_bytes, device.max_mr_bytes, "--slots or --size"),
     ):
         if needed > limit:
             raise ConfigurationError(
                 f"this channel needs {needed} {what}, and {device.name} allows {limit}.",
                 f"Lower {flag}.",
             )
-    health.check_memlock(shape.locked_bytes)
+    health.check_memlock(layout.locked_bytes)
     # Registering pins every page at once, which would otherwise summon the OOM killer.
     free = re.search(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())
-    if free and shape.locked_bytes > int(free[1]) * 1024:
+    if free and layout.locked_bytes > int(free[1]) * 1024:
         raise OutOfMemoryError(
-            f"rdma needs to lock {format_size(shape.locked_bytes)} on {socket.gethostname()}, "
+            f"rdma needs to lock {format_size(layout.locked_bytes)} on {socket.gethostname()}, "
             f"and {format_size(int(free[1]) * 1024)} are available.",
             "Lower --size or --slots.",
         )
@@ -121,49 +121,49 @@ class Queues:
 
     def __init__(
         self,
-        shape: Shape,
+        layout: Layout,
         choice: Choice,
         settings: Settings,
         resources: contextlib.ExitStack,
     ) -> None:
-        require_room(shape, choice)
-        self.shape, self.choice, self._settings = shape, choice, settings
+        require_room(layout, choice)
+        self.layout, self.choice, self._settings = layout, choice, settings
         self.link = choice.port.link
         self._pkeys = offer_pkeys(choice, settings)
-        self.memory = private_memory(2 * shape.ring_bytes)
+        self.memory = private_memory(2 * layout.ring_bytes)
         # On older kernels, a fork would move our pages away from under the device.
         self.memory.obj.madvise(mmap.MADV_DONTFORK)  # type: ignore[attr-defined]
         self.out_address = address_of(self.memory)
-        self.in_address = self.out_address + shape.ring_bytes
+        self.in_address = self.out_address + layout.ring_bytes
         self._psn = int.from_bytes(os.urandom(3), "big")
         with self.explaining():
             self._open(resources.enter_context)
         self.card = self._describe()
 
     def _open(self, own: Any) -> None:
-        ibv, shape, cq = discovery.enums(), self.shape, discovery.load("cq")
+        ibv, layout, cq = discovery.enums(), self.layout, discovery.load("cq")
         with discovery.OPENING:
             context = own(discovery.load("device").Context(name=self.choice.device.name))
             self.channel, self.channel_fd = completion_channel(context)
         own(self.channel)
         os.set_blocking(self.channel_fd, False)
         pd = own(discovery.load("pd").PD(context))
-        self.cq = own(cq.CQ(context, shape.completions, None, self.channel))
+        self.cq = own(cq.CQ(context, layout.completions, None, self.channel))
 
         # The peer gets one ring, in the one way that the verb needs.
-        out_access = ibv.IBV_ACCESS_REMOTE_READ if shape.verb == "read" else 0
-        in_access = ibv.IBV_ACCESS_REMOTE_WRITE if shape.verb == "write" else 0
+        out_access = ibv.IBV_ACCESS_REMOTE_READ if layout.verb == "read" else 0
+        in_access = ibv.IBV_ACCESS_REMOTE_WRITE if layout.verb == "write" else 0
         in_access |= ibv.IBV_ACCESS_LOCAL_WRITE
         # Safe, as only a completion ever announces a payload.
         relaxed = ibv.IBV_ACCESS_RELAXED_ORDERING if self._settings.relaxed_ordering else 0
         self.out_region, self.in_region = (
-            own(discovery.load("mr").MR(pd, shape.ring_bytes, access | relaxed, address=address))
+            own(discovery.load("mr").MR(pd, layout.ring_bytes, access | relaxed, address=address))
             for address, access in ((self.out_address, out_access), (self.in_address, in_access))
         )
         # An empty WRITE should need no key, but not every firmware is known to agree.
         writable = ibv.IBV_ACCESS_LOCAL_WRITE | ibv.IBV_ACCESS_REMOTE_WRITE
         self._knock = own(discovery.load("mr").MR(pd, _KNOCK_BYTES, writable))
-        data, *others, control = shape.depths
+        data, *others, control = layout.depths
         first, self.inline_bytes = self._create_first_qp(pd, *data)
         self.qps = [own(first)]
         self.qps += [own(self._create_qp(pd, *each, self.inline_bytes)) for each in others]
@@ -172,7 +172,7 @@ class Queues:
     def _create_first_qp(self, pd: Any, sends: int, receives: int) -> tuple[Any, int]:
         """With the inline size that was asked for, or else the most that helps."""
         asked, name = self._settings.inline, self.choice.device.name
-        most = _MOST_INLINE_BYTES[self.shape.verb] if asked is None else asked
+        most = _MOST_INLINE_BYTES[self.layout.verb] if asked is None else asked
         for size_bytes in (most, *(each for each in _INLINE_TRIES_BYTES if each < most)):
             try:
                 qp = self._create_qp(pd, sends, receives, size_bytes)
@@ -209,7 +209,7 @@ class Queues:
             code = getattr(error, "error_code", None)
             if code == errno.ENOMEM:
                 raise OutOfMemoryError(
-                    f"{where} could not lock {format_size(self.shape.locked_bytes)}: {error}.",
+                    f"{where} could not lock {format_size(self.layout.locked_bytes)}: {error}.",
                     "Lower --size or --slots, or raise memlock (ulimit -l unlimited).",
                 ) from error
             if code == errno.EOPNOTSUPP:
@@ -220,7 +220,7 @@ class Queues:
             raise LanebenchError(f"{where}: {error}.", "Run `lanebench doctor` there.") from error
 
     def _describe(self) -> Card:
-        choice, verb = self.choice, self.shape.verb
+        choice, verb = self.choice, self.layout.verb
         rings = {
             "write": (self.in_address, self.in_region.rkey),
             "read": (self.out_address, self.out_region.rkey),
@@ -264,13 +264,13 @@ class Queues:
         self.peer, self.pkey, self.pkey_index = peer, pkey, self._pkeys[pkey]
         self.mtu_bytes = min(ours.mtu_bytes, peer.mtu_bytes)
         self.read_depth = min(self.choice.device.max_qp_init_rd_atom, peer.read_depth)
-        if self.shape.verb == "read" and not self.read_depth:
+        if self.layout.verb == "read" and not self.read_depth:
             raise ConfigurationError(
                 f"{ours.path} cannot do RDMA READ from {peer.path}.", "Use --verb write or send."
             )
         # Under every verb, empty WRITEs open and close the channel. They touch no memory.
         ibv = discovery.enums()
-        reads = ibv.IBV_ACCESS_REMOTE_READ if self.shape.verb == "read" else 0
+        reads = ibv.IBV_ACCESS_REMOTE_READ if self.layout.verb == "read" else 0
         self.join(self.qps, peer.qp_numbers, ibv.IBV_ACCESS_REMOTE_WRITE | reads)
 
     def join(self, qps: Sequence[Any], peer_numbers: Sequence[int], access: int) -> None:

@@ -1,7 +1,7 @@
 """A region on rdma (native/lanes/verbs/one_sided.h).
 
 It has a protection domain and queue pairs of its own, beside the channel's and on the same path.
-So its peer can reach nothing else through them, and in no other way than its rights say.
+So its peer can touch nothing else through them, and in no other way than its rights say.
 """
 
 import contextlib
@@ -11,10 +11,10 @@ import socket
 import weakref
 from typing import Any
 
-from lanebench.errors import ConfigurationError, InapplicableError, LanebenchError
-from lanebench.native.bindings import address_of, ffi, lib, private_memory
+from lanebench.errors import ConfigurationError, InapplicableError
+from lanebench.native.bindings import address_of, lib, private_memory
 from lanebench.native.lanes import verbs
-from lanebench.transports.interface.region import Orders, Reach, Region, Rights
+from lanebench.transports.interface.region import Operation, Region, RegionChannel
 from lanebench.transports.interface.transport import Options
 from lanebench.transports.meeting.wire import Frame, Wire
 from lanebench.transports.rdma import discovery, health, native_path, protocol
@@ -23,9 +23,11 @@ from lanebench.transports.rdma.queues import Queues, completion_channel
 from lanebench.units import KIB
 
 #: Requests in a send queue: far more than any card keeps under way. Others wait their turn.
+#: mlx5 limits a queue by its 64-byte blocks, and refuses one of more than 4,681 such requests.
 _MOST_ROOM = 1024
-#: As in protocol.Shape: an allowance for a request in its queues, and for a queue pair.
+#: As in protocol.Layout: an allowance for a request in its queues, and for a queue pair.
 _REQUEST_BYTES, _QP_BYTES = 1152, 16 * KIB
+_ATOMIC = Operation.ADD | Operation.SWAP
 
 
 class _Domain:
@@ -55,7 +57,7 @@ class _Domain:
 class RegisteredRegion(Region):
     """Registered once with a device, however many peers come that way."""
 
-    def __init__(self, size_bytes: int, rights: Rights) -> None:
+    def __init__(self, size_bytes: int, rights: Operation) -> None:
         super().__init__(private_memory(size_bytes), rights)
         self._domains: dict[str, _Domain] = {}
         self._resources = contextlib.ExitStack()
@@ -70,48 +72,41 @@ class RegisteredRegion(Region):
         remote = _remote_access(self.rights)
         if name not in self._domains:
             # Verbs let a peer write only where the device itself may.
-            access = remote | ibv.IBV_ACCESS_LOCAL_WRITE * (self.rights != Rights.GET)
+            access = remote | ibv.IBV_ACCESS_LOCAL_WRITE * (self.rights != Operation.GET)
             self._domains[name] = _Domain(connection, self.memory, access, self._resources)
         domain = self._domains[name]
         _require_verbs(domain, queues, self.rights)
         cq = resources.enter_context(discovery.load("cq").CQ(domain.context, 1))
         qps = _create_qps(domain, queues, cq, 1, 0, resources)
-        place = {"address": domain.address, "key": domain.mr.rkey}
-        theirs = connection.exchange(self.terms() | place | {"qps": [qp.qp_num for qp in qps]})
+        ours = self.description() | {"address": domain.address, "key": domain.mr.rkey}
+        theirs = connection.exchange(ours | {"qps": [qp.qp_num for qp in qps]})
         _connect(qps, connection, theirs, remote)
-
-
-class _Orders(Orders):
-    def _lane_error(self, result: int) -> LanebenchError:
-        if result == lib.LB_FAILED:
-            return protocol.failure(self._lane.error)
-        return super()._lane_error(result)
 
 
 def meet(
     connection: Connection, wire: Wire, options: Options, resources: contextlib.ExitStack
-) -> Orders | None:
+) -> RegionChannel | None:
     """Before the channel starts. What it makes goes with `resources`."""
     with connection.queues.explaining():
         if isinstance(options.region, RegisteredRegion):
             options.region.offer(connection, resources)
-        elif isinstance(options.region, Reach):
-            return _reach(connection, wire, options.region.near, options, resources)
+        elif options.region_buffer is not None:
+            return _use_region(connection, wire, options.region_buffer, options, resources)
     return None
 
 
-def _reach(
+def _use_region(
     connection: Connection,
     wire: Wire,
     near: memoryview,
     options: Options,
     resources: contextlib.ExitStack,
-) -> Orders:
+) -> RegionChannel:
     queues, code, own = connection.queues, native_path.library(), resources.enter_context
-    device, count = queues.choice.device, queues.shape.qps
+    device, count = queues.choice.device, queues.layout.qps
     fragments = max(options.max_message_bytes // (lib.order_size(1) - lib.order_size(0)), 1)
     wanted = -(-options.slots // count) * fragments
-    room = min(wanted, max(_MOST_ROOM, options.slots), device.max_qp_wr, device.max_cqe // count)
+    room = min(wanted, _MOST_ROOM, device.max_qp_wr, device.max_cqe // count)
     health.check_memlock(len(near) + count * (room * _REQUEST_BYTES + _QP_BYTES))
     domain = _Domain(connection, near, discovery.enums().IBV_ACCESS_LOCAL_WRITE, resources)
     with discovery.OPENING:
@@ -133,28 +128,28 @@ def _reach(
         qp_count=count,
         qps=tuple(map(native_path.qp_pointer, qps)),
     )
-    struct = ffi.new("char[]", code.one_sided_size())
-    code.one_sided_init(int(ffi.cast("uintptr_t", struct)), plan)
-    orders = own(_Orders(struct, wire, terms, options))
-    _require_verbs(domain, queues, Rights(terms["rights"]))
+    struct = private_memory(code.one_sided_size())
+    code.one_sided_init(address_of(struct), plan)
+    orders = own(RegionChannel(struct, wire, terms, options, protocol.failure))
+    _require_verbs(domain, queues, Operation(terms["rights"]))
     return orders
 
 
-def _remote_access(rights: Rights) -> int:
+def _remote_access(rights: Operation) -> int:
     ibv = discovery.enums()
     flags = {
-        Rights.GET: ibv.IBV_ACCESS_REMOTE_READ,
-        Rights.PUT: ibv.IBV_ACCESS_REMOTE_WRITE,
-        Rights.ADD: ibv.IBV_ACCESS_REMOTE_ATOMIC,
+        Operation.GET: ibv.IBV_ACCESS_REMOTE_READ,
+        Operation.PUT: ibv.IBV_ACCESS_REMOTE_WRITE,
+        _ATOMIC: ibv.IBV_ACCESS_REMOTE_ATOMIC,
     }
-    return sum(flag for right, flag in flags.items() if right in rights)
+    return sum(flag for right, flag in flags.items() if right & rights)
 
 
-def _require_verbs(domain: _Domain, queues: Queues, rights: Rights) -> None:
+def _require_verbs(domain: _Domain, queues: Queues, rights: Operation) -> None:
     where = f"{queues.choice.device.name} on {socket.gethostname()}"
-    if Rights.ADD in rights and not domain.context.query_device().atomic_caps:
+    if rights & _ATOMIC and not domain.context.query_device().atomic_caps:
         raise InapplicableError(f"{where} has no atomic operations.", "Use get or put on it.")
-    if rights != Rights.PUT and not queues.read_depth:
+    if rights != Operation.PUT and not queues.read_depth:
         raise InapplicableError(f"{where} cannot read from {queues.peer.path}.", "Use put on it.")
 
 
@@ -172,7 +167,7 @@ def _create_qps(
         limits = qp.QPCap(sends, 1, 1, 1, inline_bytes)
         return qp.QP(domain.pd, qp.QPInitAttr(kind, scq=cq, rcq=cq, cap=limits, sq_sig_all=0))
 
-    return [resources.enter_context(create()) for _ in range(queues.shape.qps)]
+    return [resources.enter_context(create()) for _ in range(queues.layout.qps)]
 
 
 def _connect(qps: list[Any], connection: Connection, theirs: Frame, access: int) -> None:

@@ -16,7 +16,7 @@ _IPOIB_TYPE = "32"
 
 
 @dataclass(frozen=True)
-class Link:
+class PortFacts:
     """A port's physical facts. What cannot be observed is None, as is a software device's rate."""
 
     emulated: bool
@@ -63,14 +63,14 @@ def folder(device: str, root: Path = ROOT) -> Path:
     return root / "class/infiniband" / device
 
 
-def link(device: str, port: int, root: Path = ROOT) -> Link:
+def link(device: str, port: int, root: Path = ROOT) -> PortFacts:
     card = folder(device, root)
     # rxe and siw may have any name, but they sit on a parent interface or on no bus at all.
     virtual = (root / "devices/virtual/infiniband" / device).exists()
     if virtual or (card / "parent").exists() or device.startswith(("rxe", "siw")):
-        return Link(emulated=True)
+        return PortFacts(emulated=True)
     speed = re.match(r"\d+(\.\d+)?", read(card / "device/current_link_speed"))
-    return Link(
+    return PortFacts(
         emulated=False,
         rate_bits_per_s=_rate_bits_per_s(card, card / f"ports/{port}", root),
         pcie_width=whole(card / "device/current_link_width") or None,

@@ -7,14 +7,14 @@ from lanebench.errors import UnavailableError
 from lanebench.settings import declared_in
 from lanebench.transports.interface.channel import Channel
 from lanebench.transports.interface.link import LinkChannel
-from lanebench.transports.interface.region import Region, Rights
+from lanebench.transports.interface.region import Operation, Region, with_region
 from lanebench.transports.interface.transport import Capabilities, Options
 from lanebench.transports.meeting.addresses import Address, tcp_address
 from lanebench.transports.meeting.transport import MeetingTransport
 from lanebench.transports.meeting.wire import Wire
 from lanebench.transports.rdma import health, native_path, region
 from lanebench.transports.rdma.choice import Choice
-from lanebench.transports.rdma.connection import Connection, paths, shape_of
+from lanebench.transports.rdma.connection import Connection, layout_of, paths
 from lanebench.transports.rdma.pyverbs_path import PyverbsLink
 from lanebench.transports.rdma.queues import offer_pkeys, require_room
 from lanebench.transports.rdma.settings import Settings
@@ -31,7 +31,7 @@ class Rdma(MeetingTransport):
     def check(self, options: Options) -> None:
         settings = Settings(options.settings)
         choice = self._require_device(settings)
-        require_room(shape_of(options, settings), choice)
+        require_room(layout_of(options, settings), choice)
         if settings.pkey_index is not None:
             offer_pkeys(choice, settings)
 
@@ -43,7 +43,7 @@ class Rdma(MeetingTransport):
 
     def memory_bytes(self, options: Options) -> int:
         # Large rings are moved to the start of a huge page.
-        return shape_of(options, Settings(options.settings)).locked_bytes + 2 * MIB
+        return layout_of(options, Settings(options.settings)).locked_bytes + 2 * MIB
 
     def slots_for_stream(self, message_bytes: int) -> int:
         """Copying in, the wire, copying out and the credit each hold a slot, and credits come in
@@ -56,7 +56,7 @@ class Rdma(MeetingTransport):
         ample = min(_AMPLE_SLOTS, ring_bytes // max(message_bytes, 1))
         return max(super().slots_for_stream(message_bytes), ample)
 
-    def _region(self, size_bytes: int, rights: Rights) -> Region:
+    def make_region(self, size_bytes: int, rights: Operation, host: str) -> Region:
         return region.RegisteredRegion(size_bytes, rights)
 
     def locate(self, address: str) -> Address:
@@ -70,9 +70,7 @@ class Rdma(MeetingTransport):
         with contextlib.ExitStack() as resources:
             connection = Connection(wire, options, resources)
             orders = region.meet(connection, wire, options, resources)
-            channel = _open_data_path(connection, options, resources)
-            channel._orders = orders
-            return channel
+            return with_region(_open_data_path(connection, options, resources), orders)
 
 
 def _open_data_path(

@@ -6,8 +6,8 @@ import mmap
 import os
 import weakref
 
-from lanebench.native.bindings import ffi, lib, memory_file
-from lanebench.transports.interface.region import Orders, Region, Rights
+from lanebench.native.bindings import ffi, lib, memory_file, private_memory
+from lanebench.transports.interface.region import Operation, Region, RegionChannel
 from lanebench.transports.interface.transport import Options
 from lanebench.transports.meeting.wire import Wire
 
@@ -16,9 +16,9 @@ _ADD_SEALS, _SEAL_SHRINK, _SEAL_GROW, _SEAL_FUTURE_WRITE = 1033, 2, 4, 16
 
 
 class SharedRegion(Region):
-    """A page that can be written can be read, so PUT and ADD each bring every right with them."""
+    """A page that can be written can be read, so any right but GET brings all the others."""
 
-    def __init__(self, size_bytes: int, rights: Rights) -> None:
+    def __init__(self, size_bytes: int, rights: Operation) -> None:
         own = memory_file()
         try:
             os.ftruncate(own, size_bytes or 1)
@@ -26,7 +26,7 @@ class SharedRegion(Region):
             with contextlib.suppress(OSError):
                 memory.madvise(mmap.MADV_HUGEPAGE)
             fcntl.fcntl(own, _ADD_SEALS, _SEAL_SHRINK | _SEAL_GROW)
-            if rights == Rights.GET:
+            if rights == Operation.GET:
                 # Or the peer could open it again, to write. It needs Linux 5.1.
                 with contextlib.suppress(OSError):
                     fcntl.fcntl(own, _ADD_SEALS, _SEAL_FUTURE_WRITE)
@@ -39,20 +39,22 @@ class SharedRegion(Region):
         super().__init__(memoryview(memory)[:size_bytes], rights)
 
 
-def meet(wire: Wire, options: Options) -> Orders | None:
-    """Before the ring takes the socket over."""
+def meet(wire: Wire, options: Options) -> RegionChannel | None:
+    """Hands a region over, if there is one. Call it before the ring takes the socket over."""
     if isinstance(region := options.region, SharedRegion):
-        wire.send(region.terms(), options.timeout_s, [region.descriptor])
-    elif region:
-        terms, mapped = wire.recv(options.timeout_s), ffi.new("struct mapped_region *")
-        lib.mapped_region_init(mapped, ffi.NULL)
-        orders = Orders(mapped, wire, terms, options)
-        if not wire.descriptors or os.fstat(wire.descriptors[-1]).st_size < mapped.region.far_size:
-            raise wire.garbage("no file for its region")
-        access = mmap.PROT_READ | mmap.PROT_WRITE * (mapped.region.rights != Rights.GET)
-        memory = mmap.mmap(wire.descriptors[-1], 0, mmap.MAP_SHARED | mmap.MAP_POPULATE, access)
-        os.close(wire.descriptors.pop())
-        orders.resources.callback(memory.close)
-        lib.mapped_region_init(mapped, orders.resources.enter_context(ffi.from_buffer(memory)))
-        return orders
-    return None
+        wire.send(region.description(), options.timeout_s, [region.descriptor])
+    if options.region_buffer is None:
+        return None
+    description = wire.recv(options.timeout_s)
+    struct = private_memory(ffi.sizeof("struct mapped_region"))
+    mapped = ffi.cast("struct mapped_region *", ffi.from_buffer(struct))
+    lib.mapped_region_init(mapped, ffi.NULL)
+    orders = RegionChannel(struct, wire, description, options)
+    if not wire.descriptors or os.fstat(wire.descriptors[-1]).st_size < mapped.region.far_size:
+        raise wire.garbage("no file for its region")
+    access = mmap.PROT_READ | mmap.PROT_WRITE * (mapped.region.rights != Operation.GET)
+    memory = mmap.mmap(wire.descriptors[-1], 0, mmap.MAP_SHARED | mmap.MAP_POPULATE, access)
+    os.close(wire.descriptors.pop())
+    orders._resources.callback(memory.close)
+    lib.mapped_region_init(mapped, orders._resources.enter_context(ffi.from_buffer(memory)))
+    return orders

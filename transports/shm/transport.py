@@ -19,7 +19,7 @@ from lanebench.errors import LanebenchError, OutOfMemoryError, UnavailableError
 from lanebench.native.bindings import lib, memory_file
 from lanebench.transports.interface.channel import Channel
 from lanebench.transports.interface.native_channel import NativeChannel
-from lanebench.transports.interface.region import Region, Rights
+from lanebench.transports.interface.region import Operation, Region
 from lanebench.transports.interface.transport import (
     MAX_SLOTS,
     STREAM_RING_BYTES,
@@ -58,7 +58,7 @@ class SharedMemory(MeetingTransport):
     def memory_bytes(self, options: Options) -> int:
         return ring.segment_bytes(options)
 
-    def _region(self, size_bytes: int, rights: Rights) -> Region:
+    def make_region(self, size_bytes: int, rights: Operation, host: str) -> Region:
         return region.SharedRegion(size_bytes, rights)
 
     def locate(self, address: str) -> Address:

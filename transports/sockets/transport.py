@@ -81,3 +81,8 @@ def _link_bytes_per_s(host: str) -> float | None:
             stats = psutil.net_if_stats().get(name)
             return stats.speed * 1e6 / 8 if stats and stats.speed > 0 else None
     return None
+
+
+def wire_channel(wire: Wire, options: Options) -> Channel:
+    """A channel over the socket that the two ends met on, for a transport that has only regions."""
+    return Tcp().open(wire, options, listening=False, peer_sleeps=True)

@@ -76,10 +76,10 @@ def is_one_sided(case: Case) -> bool:
 
 def make_region(case: Case, size_bytes: int, op: int) -> "Region":
     """It gives the right to that one operation."""
-    from lanebench.transports.interface.region import Rights  # slow, and --help does without it
+    from lanebench.transports.interface.region import Operation  # --help does without it
     from lanebench.transports.library import registry
 
-    return registry.load(case.transport)._region(size_bytes, Rights(op))
+    return registry.load(case.transport).make_region(size_bytes, Operation(op), "127.0.0.1")
 
 
 def without_messages(case: Case) -> Case:

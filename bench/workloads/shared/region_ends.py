@@ -16,7 +16,6 @@ from lanebench.bench.engine.worker.client import Client
 from lanebench.bench.engine.worker.runners import Connection, Post, Runner, wrong_payload
 from lanebench.bench.workloads.regions.workload import Ordering, Owning, Statement
 from lanebench.transports.interface import instruments
-from lanebench.transports.interface.region import Reach
 from lanebench.transports.interface.transport import Options
 
 #: No longer than an order of one fragment, so every such channel can carry it.
@@ -33,7 +32,7 @@ class RegionClient(Client):
         self._script, self._index, self._opener = script, post.index, Runner(post)
 
     def options(self, usual: Options) -> Options:
-        return replace(usual, region=Reach(self._script.near))
+        return replace(usual, region_buffer=self._script.near)
 
     def attach(self, connections: Sequence[Connection]) -> None:
         self._opener.attach(connections)

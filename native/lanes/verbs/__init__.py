@@ -4,8 +4,7 @@ import ctypes
 import functools
 from pathlib import Path
 
-from lanebench.errors import UnavailableError
-from lanebench.native import on_demand, sources
+from lanebench.native import on_demand
 
 MAX_QPS = 64
 _FOLDER = Path(__file__).parent
@@ -41,19 +40,7 @@ class RegionPlan(ctypes.Structure):
 @functools.cache
 def load(remedy: str) -> ctypes.CDLL:
     """ctypes makes only the set-up calls; cffi would first need its slow C parser for them."""
-    path = on_demand.library(
-        "rdma-data-path",
-        sorted(_FOLDER.glob("*.c")),
-        headers=[*sorted(_FOLDER.glob("*.h")), *sources.core(".h")],
-        flags=[*sources.FLAGS, f"-I{sources.FOLDER}", "-libverbs"],
-        remedy=remedy,
-    )
-    try:
-        library = ctypes.CDLL(str(path))
-    except OSError as error:
-        raise UnavailableError(
-            f"rdma's C data path does not load: {error}.", f"Delete {path}. {remedy}"
-        ) from None
+    library = on_demand.compile_lane("rdma-data-path", _FOLDER, flags=["-libverbs"], remedy=remedy)
     library.verbs_qp_num_offset.restype = library.verbs_size.restype = ctypes.c_size_t
     library.verbs_init.argtypes = (ctypes.c_void_p, ctypes.POINTER(Plan))
     library.verbs_account.argtypes = (ctypes.c_void_p, ctypes.POINTER(Account))

@@ -49,11 +49,12 @@ static void describe(const struct one_sided *self, struct fragment fragment,
     request->sg_list = place;
     request->num_sge = fragment.size > 0; /* to some cards, a length of 0 means 2 GiB */
     request->send_flags = 0;
-    if (op == REGION_ADD) {
-        request->opcode = IBV_WR_ATOMIC_FETCH_AND_ADD;
+    if (op == REGION_ADD || op == REGION_SWAP) {
+        bool swap = op == REGION_SWAP;
+        request->opcode = swap ? IBV_WR_ATOMIC_CMP_AND_SWP : IBV_WR_ATOMIC_FETCH_AND_ADD;
         request->wr.atomic.remote_addr = far;
         request->wr.atomic.compare_add = load_word(near);
-        request->wr.atomic.swap = 0;
+        request->wr.atomic.swap = swap ? load_word(near + 8) : 0;
         request->wr.atomic.rkey = (uint32_t)plan->far_key;
         return;
     }

@@ -1,5 +1,5 @@
-/* A region (lanes/region.h) over verbs: each fragment is one READ, WRITE or FETCH_AND_ADD, on queue
- * pairs that carry nothing else. Order n takes queue pair n % qp_count. */
+/* A region (lanes/region.h) over verbs: each fragment is one READ, WRITE or atomic operation, on
+ * queue pairs that carry nothing else. Order n takes queue pair n % qp_count. */
 #ifndef LB_ONE_SIDED_H
 #define LB_ONE_SIDED_H
 

@@ -211,9 +211,10 @@ static void look_at_socket(struct verbs *verbs) {
     if (got < 0 && (errno == EAGAIN || errno == EINTR))
         return;
     verbs->peer_closing = true;
-    verbs->peer_gone |= got <= 0;
-    if (got > 0)
-        verbs->heard = got == sizeof farewell ? farewell : INT64_MAX;
+    if (got == sizeof farewell)
+        verbs->heard = farewell;
+    else
+        verbs->peer_gone = true;
 }
 
 static void take_completion(struct verbs *verbs, const struct ibv_wc *done) {

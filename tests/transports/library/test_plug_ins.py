@@ -12,12 +12,13 @@ QUICK = ["-s", "64", "--repeat", "1", "-D", "10ms", "--wait", "block", "--loop",
 
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
-    """The options for a command that sees the ZeroMQ example, and a plug-in that is broken."""
+    """The options for a command that sees the examples, and a plug-in that is broken."""
     pytest.importorskip("zmq")
     folder = tmp_path_factory.mktemp("plug-ins")
-    source, site = shutil.copytree(ROOT / "examples/zeromq", folder / "source"), folder / "site"
+    site, names = folder / "site", ("zeromq", "pread")
+    sources = [shutil.copytree(ROOT / "examples" / name, folder / name) for name in names]
     pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-index"]
-    subprocess.run([*pip, "--no-build-isolation", "--target", site, source], check=True)
+    subprocess.run([*pip, "--no-build-isolation", "--target", site, *sources], check=True)
     (info := site / "broken-1.dist-info").mkdir()
     (info / "METADATA").write_text("Name: broken\nVersion: 1\n")
     (info / "entry_points.txt").write_text("[lanebench.transports]\nbroken = broken:Lane\n")
@@ -52,7 +53,14 @@ lanebench.listen("zeromq://other?zeromq_buffer=1")
     assert done.stdout == "65536\n" and "zeromq_buffer: 1 is out of range" in done.stderr
 
 
-def test_the_example_conforms(installed):
-    command = [sys.executable, "-m", "pytest", "-q", "source/test_zeromq.py"]
+def test_a_c_lane_from_outside_is_measured_in_the_native_loop(installed):
+    flags = "--transport pread --workload get,put -s 5000 --repeat 1 -D 10ms --wait block --json"
+    results = json.loads(lanebench("run", *flags.split(), **installed).stdout)["results"]
+    assert [(each["status"], each["loop"]) for each in results] == [("ok", "native")] * 2
+
+
+@pytest.mark.parametrize("name", ["zeromq", "pread"])
+def test_the_examples_conform(installed, name):
+    command = [sys.executable, "-m", "pytest", "-q", "--import-mode=importlib", name]
     done = subprocess.run(command, capture_output=True, text=True, **installed)
     assert done.returncode == 0, done.stdout

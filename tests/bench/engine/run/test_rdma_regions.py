@@ -10,41 +10,6 @@ from support import LANEBENCH
 pytestmark = pytest.mark.timeout(900)
 
 TOKEN = {"LANEBENCH_TOKEN": "only-the-lab-knows-this"}
-CHECKS = """
-    import sys, region_support as it
-    given = {"host": sys.argv[1], "qps": int(sys.argv[2])}
-    for name in sys.argv[3:]:
-        getattr(it, name)("rdma", **given)
-"""
-
-
-def checks(guest, qps, *names):
-    return guest.start(python(CHECKS, guest.address, str(qps), *names))
-
-
-def passed(*jobs):
-    for job in jobs:
-        with job:
-            done = job.wait(600)
-        assert done.returncode == 0, done.stderr
-
-
-def test_orders_move_lists_of_fragments():
-    near, far = shared_lab().guests
-    passed(
-        checks(near, 2, "lists_of_fragments_are_gathered"),
-        checks(far, 1, "lists_of_fragments_are_scattered", "additions_give_what_they_found"),
-    )
-
-
-@pytest.mark.full
-def test_a_peer_gets_only_the_region_and_its_rights():
-    near, far = shared_lab().guests
-    passed(
-        checks(near, 1, "an_order_beyond_the_region_does_nothing"),
-        checks(far, 1, "the_device_too_holds_a_peer_to_its_region"),
-    )
-    assert output(far, "rdma resource show mr").strip() == ""
 
 
 @pytest.fixture(scope="module")

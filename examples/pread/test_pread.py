@@ -1,0 +1,5 @@
+from lanebench.transports.conformance import RegionConformance
+
+
+class TestPread(RegionConformance):
+    transport = "pread"
