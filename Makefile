@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-C_SOURCES := $(wildcard native/*.[ch] native/*/*.[ch] native/*/*.cdef)
+C_SOURCES := $(wildcard native/*/*.[ch] native/*/*.cdef)
 WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Werror
 
 # A venv is made again if its Python is too old or gone, or is not the one that PYTHON= names.
@@ -35,7 +35,7 @@ lint: $(VENV)/.test $(VENV)/.lint build
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/python -m mypy
-	for file in native/*.c native/*/*.c native/*/*/*.c tests/native/*.c; do \
+	for file in native/*/*.c native/*/*/*.c tests/native/*.c; do \
 		$(CC) -std=gnu11 -O2 -D_GNU_SOURCE=1 $(WARNINGS) -Inative -c $$file -o /dev/null \
 			-isystem "$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')" \
 			|| exit 1; \

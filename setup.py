@@ -25,7 +25,7 @@ setup(
         Extension(
             "lanebench.native._endpoint",
             [
-                *map(str, sorted(Path("native").glob("*.c"))),
+                *map(str, sorted(Path("native/endpoint").glob("*.c"))),
                 "native/core/copy.c",
                 "native/core/wait.c",
             ],

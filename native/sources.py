@@ -8,10 +8,12 @@ FLAGS = ["-std=gnu11", "-O3", "-D_GNU_SOURCE=1", "-fvisibility=hidden", "-fno-st
 
 
 def core(suffix: str, folder: Path = FOLDER) -> list[Path]:
-    """The core's files of one kind. Deeper folders and `capture` are compiled on first use."""
-    return sorted(file for file in folder.glob(f"*/*{suffix}") if file.parent.name != "capture")
+    """The files of one kind that cffi builds. Those in capture/ and in deeper folders are compiled
+    on first use, and those in endpoint/ make a module of their own."""
+    files = folder.glob(f"*/*{suffix}")
+    return sorted(file for file in files if file.parent.name not in ("capture", "endpoint"))
 
 
 def digest() -> str:
-    files = [*core(".c"), *core(".h"), *core(".cdef"), *sorted(FOLDER.glob("*.[ch]"))]
+    files = [*core(".c"), *core(".h"), *core(".cdef"), *sorted(FOLDER.glob("endpoint/*.[ch]"))]
     return f"{zlib.crc32(b''.join(file.read_bytes() for file in files)):08x}"

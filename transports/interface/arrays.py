@@ -1,4 +1,4 @@
-"""The slow paths of native/endpoint_arrays.c, which has the format: dtypes as text, and tensors.
+"""The slow paths of native/endpoint/arrays.h, which has the format: dtypes as text, and tensors.
 
 A dtype is JSON: numpy's own string for a plain one, `[base, shape]` for an array inside a field,
 and an object of names, formats, offsets, titles and itemsize for one with fields.

@@ -1,4 +1,4 @@
-"""What channels of every kind share beside the calls of native/endpoint.h: errors, and closing."""
+"""What channels of every kind share beside the calls of native/endpoint/: errors, and closing."""
 
 import math
 import os

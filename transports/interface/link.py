@@ -1,14 +1,11 @@
 """The transport interface in Python, and the channel that waits on it."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from lanebench.native.bindings import WAIT_MODES, Probe, ffi
 from lanebench.transports.interface.endpoint import Endpoint
 from lanebench.transports.interface.transport import Options, Report
-
-if TYPE_CHECKING:
-    from lanebench.transports.interface.channel import Bytes, Parts
 
 
 class Link(ABC):
@@ -71,20 +68,6 @@ class LinkChannel(Endpoint):
         super().__init__(ffi.cast("struct lane *", lane), options)
         if link.crosses_forks:
             self._allow_forks()
-
-    # These four are public as plain functions of this class, with these signatures.
-
-    def send(self, data: "Bytes | Parts", /, timeout: float | None = None) -> None:
-        return super().send(data, timeout)
-
-    def recv(self, timeout: float | None = None) -> bytes:
-        return super().recv(timeout)
-
-    def recv_into(self, buffer: "Bytes", /, timeout: float | None = None) -> int:
-        return super().recv_into(buffer, timeout)
-
-    def close(self) -> None:
-        super().close()
 
     def _undelivered(self, only_user: bool) -> int:
         return int(self._unflushed and not self._link.flush())

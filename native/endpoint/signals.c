@@ -1,8 +1,4 @@
-/* Python runs a signal's handler between any two steps of the main thread, and one that raises, as
- * Ctrl-C's does, would leave a Link or a handshake half done. So for as long as such code runs, the
- * handlers give way to one that only takes note. A signal mask would not do: another thread would
- * take the signal, and the main one would still run its handler. */
-#include "endpoint.h"
+#include "endpoint/signals.h"
 
 #include <signal.h>
 

@@ -1,6 +1,7 @@
-/* The `with` blocks of reserve, receive and receive_array. Python lets no signal come between a
- * block and methods that are written in C, so a turn that is taken is always given back. */
-#include "endpoint.h"
+#include "endpoint/blocks.h"
+
+#include "endpoint/arrays.h"
+#include "endpoint/turns.h"
 
 typedef struct {
     PyObject_HEAD

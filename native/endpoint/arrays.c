@@ -1,9 +1,6 @@
-/* Arrays. What is rare or slow is left to transports/interface/arrays.py.
- *
- *   message = struct head | shape, 64 bits an axis | the dtype as text | zeros to 64 bytes | items
- *
- * The peer can write to a message while it is read, so each part is copied and then checked. */
-#include "endpoint.h"
+#include "endpoint/arrays.h"
+
+#include "endpoint/turns.h"
 
 #define MAGIC "\x93LBA"
 #define MAX_AXES 64

@@ -1,13 +1,10 @@
-/* Waiting on many channels and listeners. Each is looked at with the GIL held, which is let go
- * between rounds: so an idle channel costs no lock, and can close at any time.
- *
- * To look at a socket takes a system call. So one epoll holds those of the whole process, and its
- * events are counted as news: a socket that had nothing, and has had no news since, is passed by. */
-#include "endpoint.h"
+#include "endpoint/wait.h"
 
-#include <errno.h>
+#include "endpoint/arguments.h"
+#include "endpoint/signals.h"
+#include "endpoint/turns.h"
+
 #include <sys/epoll.h>
-#include <unistd.h>
 
 /* Items that share a count only cost each other a look. */
 #define NEWS_COUNTS 4093
@@ -53,131 +50,6 @@ static bool has_news(struct round *round, Waitable *item) {
     }
     uint32_t seen = item->news;
     return (item->news = news[key_of(item)]) != seen;
-}
-
-bool watch(struct watchlist *list, Waitable *item, int fd, short events) {
-    if (list->count == list->room) {
-        list->room = 2 * list->room + 16;
-        void *fds = PyMem_Realloc(list->fds, list->room * sizeof *list->fds);
-        list->fds = fds ? fds : list->fds;
-        void *items = PyMem_Realloc(list->items, list->room * sizeof *list->items);
-        list->items = items ? items : list->items;
-        if (!fds || !items)
-            return PyErr_NoMemory();
-    }
-    list->items[list->count] = item;
-    list->fds[list->count++] = (struct pollfd){.fd = fd, .events = events};
-    return true;
-}
-
-static void unwatch(struct watchlist *list) {
-    PyMem_Free(list->fds);
-    PyMem_Free(list->items);
-}
-
-/* For a slice at most. True if nothing happened. */
-static bool sleep_on(struct watchlist *list, uint64_t limit_ns) {
-    struct timespec limit = {0, (long)min_u64(limit_ns, SLICE_NS)};
-    int events;
-    Py_BEGIN_ALLOW_THREADS
-    if ((events = ppoll(list->fds, list->count, &limit, NULL)) < 0 && errno != EINTR)
-        usleep(1000);
-    Py_END_ALLOW_THREADS
-    return !events;
-}
-
-/* Lets other threads have the GIL. One that keeps losing the race for it can demand it only after
- * 5 ms in which it was never let go, so a long spin keeps it for 8 ms of every 32. */
-static void breathe(uint64_t waited_ns) {
-    if (waited_ns / 8000000 % 4 == 1)
-        return;
-    Py_BEGIN_ALLOW_THREADS
-    for (int i = 0; i < 4; i++)
-        cpu_relax();
-    Py_END_ALLOW_THREADS
-}
-
-static bool spins(int mode, uint64_t waited_ns) {
-    return mode == WAIT_SPIN || (mode == WAIT_ADAPTIVE && waited_ns < ADAPTIVE_SPIN_NS);
-}
-
-struct arming {
-    struct call call;
-    int want;
-    struct watchlist *list;
-};
-
-/* LB_AGAIN: sleep on what it has added to the list. */
-static int try_arm(Endpoint *self, struct lane *lane, struct call *call) {
-    struct arming *arming = (struct arming *)call;
-    if (self->link.object)
-        return link_arm(self, arming->want, arming->list);
-    struct nap nap = {.watch = {{.fd = -1}, {.fd = -1}}};
-    int result = lane->ops->arm(lane, arming->want, false, &nap);
-    for (int i = 0; i < 2 && result == LB_AGAIN; i++)
-        if (nap.watch[i].fd >= 0 &&
-            !watch(arming->list, &self->waitable, nap.watch[i].fd, nap.watch[i].events))
-            return RAISED;
-    return result;
-}
-
-static int arm(Endpoint *self, int want, struct watchlist *list) {
-    struct arming arming = {.want = want, .list = list};
-    return attempt(self, try_arm, &arming.call);
-}
-
-/* What await_lane does for other lanes, with the GIL held whenever the Link is used. */
-int await_link(Endpoint *self, struct call *call) {
-    struct watchlist list = {0};
-    int result = LB_AGAIN, mode = self->link.lane.wait;
-    int want = call->direction == SENDING ? WANT_SLOT : WANT_MESSAGE;
-    uint64_t start_ns = clock_ns(), checked_ns = start_ns;
-    while (result == LB_AGAIN) {
-        if (answer_signals() || forgive(attempt(self, try_flush, call)) == RAISED) {
-            result = RAISED;
-            break;
-        }
-        uint64_t now_ns = clock_ns();
-        bool expired = now_ns >= deadline_of(call);
-        bool woken = expired || now_ns - checked_ns > SLICE_NS;
-        list.count = 0;
-        if (expired || spins(mode, now_ns - start_ns)) {
-            breathe(now_ns - start_ns);
-        } else if (call->attempt == try_flush && !self->unflushed) {
-            result = LB_OK;
-        } else if ((result = arm(self, want, &list)) == LB_AGAIN) {
-            sleep_on(&list, call->deadline_ns - now_ns);
-            woken = true;
-        }
-        if (woken && result != RAISED) {
-            result = attempt(self, try_check, call);
-            checked_ns = clock_ns();
-        }
-        if (result != RAISED && (result = attempt(self, call->attempt, call)) == LB_AGAIN && expired)
-            result = LB_TIMEOUT;
-    }
-    unwatch(&list);
-    return result;
-}
-
-/* Flushes, and polls if a message is wanted. It leaves no mark, as the receive that follows will. */
-static int try_look(Endpoint *self, struct lane *lane, struct call *call) {
-    bool linked = self->link.object;
-    if ((self->unflushed || linked) && forgive(try_flush(self, lane, call)) == RAISED)
-        return RAISED;
-    if (call->direction == SENDING || self->owner[RECEIVING])
-        return LB_AGAIN;
-    int result = lane->ops->poll(lane, &call->data, &call->size);
-    if (linked)
-        PyBuffer_Release(&self->link.lent[RECEIVING]);
-    return result;
-}
-
-/* 1 for anything but LB_AGAIN, as the next call on the channel will meet the same; or -1. */
-static int verdict(Endpoint *self, int result) {
-    if (result == RAISED && !(self->link.object && link_keep_error(&self->link)))
-        return -1;
-    return result != LB_AGAIN;
 }
 
 /* For an event loop: what to sleep on until there is what it wants, or None not to sleep. */

@@ -1,6 +1,4 @@
-/* A Link of transports/interface/link.py as a lane. Unlike others, its operations need the GIL, and
- * give RAISED where the Link raises. */
-#include "endpoint.h"
+#include "endpoint/link.h"
 
 enum { RESERVE, PUBLISH, FLUSH, POLL, RELEASE, ARM, CHECK, METHODS };
 static PyObject *method_names[METHODS];
@@ -86,8 +84,8 @@ static const struct lane_ops link_ops = {
     .check = link_check,
 };
 
-static int arm_for(Endpoint *self, bool sending, struct watchlist *list) {
-    PyObject *answer = ask(&self->link, ARM, PyBool_FromLong(sending));
+static int arm_for(struct link *link, bool sending, Waitable *item, struct watchlist *list) {
+    PyObject *answer = ask(link, ARM, PyBool_FromLong(sending));
     if (!answer || answer == Py_None)
         return outcome(answer);
     PyObject *pairs = PySequence_Tuple(answer);
@@ -97,24 +95,16 @@ static int arm_for(Endpoint *self, bool sending, struct watchlist *list) {
         short events;
         int fd;
         if (!pair || !PyArg_ParseTuple(pair, "Oh", &file, &events) ||
-            (fd = PyObject_AsFileDescriptor(file)) < 0 || !watch(list, &self->waitable, fd, events))
+            (fd = PyObject_AsFileDescriptor(file)) < 0 || !watch(list, item, fd, events))
             Py_CLEAR(pairs);
         Py_XDECREF(pair);
     }
     return outcome(pairs) ? RAISED : LB_AGAIN;
 }
 
-int link_arm(Endpoint *self, int want, struct watchlist *list) {
-    int result = want & WANT_SLOT ? arm_for(self, true, list) : LB_AGAIN;
-    return result == LB_AGAIN && want & WANT_MESSAGE ? arm_for(self, false, list) : result;
-}
-
-/* Failing to send must not hide the messages that are still to be received. */
-int forgive(int result) {
-    if (result != RAISED || !PyErr_ExceptionMatches(lanebench_error))
-        return result;
-    PyErr_Clear();
-    return LB_OK;
+int link_arm(struct link *link, int want, Waitable *item, struct watchlist *list) {
+    int result = want & WANT_SLOT ? arm_for(link, true, item, list) : LB_AGAIN;
+    return result == LB_AGAIN && want & WANT_MESSAGE ? arm_for(link, false, item, list) : result;
 }
 
 /* False for the likes of KeyboardInterrupt, which are not the Link's own. */

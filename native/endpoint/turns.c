@@ -1,151 +1,8 @@
-/* The steps of every call: taking a direction's turn, waiting, copying, and giving the turn back. */
-#include "endpoint.h"
+#include "endpoint/turns.h"
 
-#include <unistd.h>
+#include "endpoint/signals.h"
 
 #define LONG_COPY_BYTES 65536
-
-_Atomic uint64_t forks, births = 1;
-
-static void count_fork(void) { forks++; }
-static void count_birth(void) { births++; }
-void count_forks(void) { pthread_atfork(count_fork, NULL, count_birth); }
-
-static bool in_use(const Endpoint *self) {
-    return self->owner[SENDING] || self->owner[RECEIVING] || self->without_gil;
-}
-
-/* After a fork each process has a copy of the lane's cursors, and only one copy may move. All have
- * seen the same count of claims, so only the first can raise it. A call that was under way at the
- * fork goes on in the parent, so the child does not try. */
-int claim(Endpoint *self) {
-    if (!self->lane)
-        return self->refusal ? self->refusal : CLOSED;
-    uint64_t seen = self->claims_seen, now = forks;
-    bool barred = self->births != births && (!self->claims || in_use(self));
-    if (barred || (self->claims && !atomic_compare_exchange_strong(self->claims, &seen, seen + 1))) {
-        self->lane = NULL;
-        return self->refusal = self->claims ? TAKEN : STRANDED;
-    }
-    if (self->births != births)
-        self->watchers = 0;
-    self->claims_seen++;
-    self->forks = now;
-    self->births = births;
-    return LB_OK;
-}
-
-static void doze(useconds_t time_us) {
-    Py_BEGIN_ALLOW_THREADS
-    usleep(time_us);
-    Py_END_ALLOW_THREADS
-}
-
-/* Its holder may be in a Link, and need the GIL. */
-static void take_lock(Endpoint *self) {
-    if (pthread_mutex_trylock(&self->lock)) {
-        self->without_gil++;
-        Py_BEGIN_ALLOW_THREADS
-        pthread_mutex_lock(&self->lock);
-        Py_END_ALLOW_THREADS
-        self->without_gil--;
-    }
-}
-
-/* Ends all use of the lane, which takes at most a slice, and says whose it was: LB_OK for ours.
- * Closing claims nothing, unless it is left to this process to finish what it was sending. */
-int detach(Endpoint *self) {
-    bool idle = !in_use(self) && !self->unflushed;
-    int whose;
-    if (!self->lane || !self->claims || self->forks == forks || (self->births == births && !idle))
-        whose = standing(self);
-    else
-        whose = self->births == births && *self->claims == self->claims_seen ? SHARED : TAKEN;
-    self->lane = NULL;
-    self->refusal = CLOSED;
-    if (whose == LB_OK) {
-        take_lock(self);
-        pthread_mutex_unlock(&self->lock);
-        while (self->without_gil)
-            doze(50);
-    }
-    return whose;
-}
-
-/* Lets a socket that cannot send read ahead, or two ends that both send would both stall. It must
- * not take a message from under a thread that is asleep for one. */
-void take_in(Endpoint *self, struct lane *lane) {
-    if (!self->take_in)
-        return;
-    unsigned long reader = __atomic_load_n(&self->owner[RECEIVING], __ATOMIC_RELAXED);
-    bool awaited = __atomic_load_n(&self->watchers, __ATOMIC_RELAXED) ||
-                   (reader && reader != PyThread_get_thread_ident());
-    self->take_in(lane, awaited ? TAKE_NOTHING : reader ? TAKE_BEHIND : TAKE_FREELY);
-}
-
-int try_reserve(Endpoint *self, struct lane *lane, struct call *call) {
-    int result = lane_reserve(lane->ops, lane, lane->probe, call->size, &call->data);
-    if (result == LB_AGAIN)
-        take_in(self, lane);
-    return result;
-}
-
-int try_poll(Endpoint *self, struct lane *lane, struct call *call) {
-    (void)self;
-    return lane_poll(lane->ops, lane, lane->probe, &call->data, &call->size);
-}
-
-int try_peek(Endpoint *self, struct lane *lane, struct call *call) {
-    (void)self;
-    return lane_peek(lane->ops, lane, lane->probe, &call->data, &call->size);
-}
-
-int try_flush(Endpoint *self, struct lane *lane, struct call *call) {
-    (void)call;
-    int result = lane->ops->flush(lane);
-    self->unflushed = result == LB_AGAIN || (result && self->unflushed);
-    if (result == LB_AGAIN)
-        take_in(self, lane);
-    return result;
-}
-
-int try_check(Endpoint *self, struct lane *lane, struct call *call) {
-    (void)call;
-    lane->ops->check(lane);
-    return self->link.object && PyErr_Occurred() ? RAISED : LB_OK;
-}
-
-static int try_publish(Endpoint *self, struct lane *lane, struct call *call) {
-    int result = lane_publish(lane->ops, lane, lane->probe, call->size, STAGE_COPY, false);
-    if (!result)
-        result = try_flush(self, lane, call);
-    probe_mark(lane->probe, STAGE_SYNC);
-    return result;
-}
-
-static int try_release(Endpoint *self, struct lane *lane, struct call *call) {
-    probe_mark(lane->probe, STAGE_COPY);
-    int result = lane_release(lane->ops, lane, lane->probe);
-    if (result == RAISED)
-        return result;
-    result = try_flush(self, lane, call);
-    if (self->link.object)
-        probe_mark(lane->probe, STAGE_SLOT);
-    return result;
-}
-
-/* One step on the lane, by a thread that has the GIL. */
-int attempt(Endpoint *self, step *what, struct call *call) {
-    int result = standing(self);
-    if (unlikely(result))
-        return result;
-    if (likely(!self->without_gil && !self->link.object))
-        return what(self, self->lane, call);
-    take_lock(self);
-    result = self->lane ? what(self, self->lane, call) : CLOSED;
-    pthread_mutex_unlock(&self->lock);
-    return result;
-}
 
 /* Between two slices of a wait: LB_AGAIN to go on. */
 static int take_stock(Endpoint *self, struct call *call) {
@@ -170,6 +27,40 @@ static int await_lane(Endpoint *self, struct call *call) {
         Py_END_ALLOW_THREADS
         self->without_gil--;
     } while (result == LB_AGAIN && (result = take_stock(self, call)) == LB_AGAIN);
+    return result;
+}
+
+/* What await_lane does for other lanes, with the GIL held whenever the Link is used. */
+static int await_link(Endpoint *self, struct call *call) {
+    struct watchlist list = {0};
+    int result = LB_AGAIN, mode = self->link.lane.wait;
+    int want = call->direction == SENDING ? WANT_SLOT : WANT_MESSAGE;
+    uint64_t start_ns = clock_ns(), checked_ns = start_ns;
+    while (result == LB_AGAIN) {
+        if (answer_signals() || forgive(attempt(self, try_flush, call)) == RAISED) {
+            result = RAISED;
+            break;
+        }
+        uint64_t now_ns = clock_ns();
+        bool expired = now_ns >= deadline_of(call);
+        bool woken = expired || now_ns - checked_ns > SLICE_NS;
+        list.count = 0;
+        if (expired || spins(mode, now_ns - start_ns)) {
+            breathe(now_ns - start_ns);
+        } else if (call->attempt == try_flush && !self->unflushed) {
+            result = LB_OK;
+        } else if ((result = arm(self, want, &list)) == LB_AGAIN) {
+            sleep_on(&list, call->deadline_ns - now_ns);
+            woken = true;
+        }
+        if (woken && result != RAISED) {
+            result = attempt(self, try_check, call);
+            checked_ns = clock_ns();
+        }
+        if (result != RAISED && (result = attempt(self, call->attempt, call)) == LB_AGAIN && expired)
+            result = LB_TIMEOUT;
+    }
+    unwatch(&list);
     return result;
 }
 

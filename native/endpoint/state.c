@@ -1,0 +1,69 @@
+#include "endpoint/state.h"
+
+static bool in_use(const Endpoint *self) {
+    return self->owner[SENDING] || self->owner[RECEIVING] || self->without_gil;
+}
+
+/* After a fork each process has a copy of the lane's cursors, and only one copy may move. All have
+ * seen the same count of claims, so only the first can raise it. A call that was under way at the
+ * fork goes on in the parent, so the child does not try. */
+int claim(Endpoint *self) {
+    if (!self->lane)
+        return self->refusal ? self->refusal : CLOSED;
+    uint64_t seen = self->claims_seen, now = forks;
+    bool barred = self->births != births && (!self->claims || in_use(self));
+    if (barred || (self->claims && !atomic_compare_exchange_strong(self->claims, &seen, seen + 1))) {
+        self->lane = NULL;
+        return self->refusal = self->claims ? TAKEN : STRANDED;
+    }
+    if (self->births != births)
+        self->watchers = 0;
+    self->claims_seen++;
+    self->forks = now;
+    self->births = births;
+    return LB_OK;
+}
+
+/* Its holder may be in a Link, and need the GIL. */
+static void take_lock(Endpoint *self) {
+    if (pthread_mutex_trylock(&self->lock)) {
+        self->without_gil++;
+        Py_BEGIN_ALLOW_THREADS
+        pthread_mutex_lock(&self->lock);
+        Py_END_ALLOW_THREADS
+        self->without_gil--;
+    }
+}
+
+/* Ends all use of the lane, which takes at most a slice, and says whose it was: LB_OK for ours.
+ * Closing claims nothing, unless it is left to this process to finish what it was sending. */
+int detach(Endpoint *self) {
+    bool idle = !in_use(self) && !self->unflushed;
+    int whose;
+    if (!self->lane || !self->claims || self->forks == forks || (self->births == births && !idle))
+        whose = standing(self);
+    else
+        whose = self->births == births && *self->claims == self->claims_seen ? SHARED : TAKEN;
+    self->lane = NULL;
+    self->refusal = CLOSED;
+    if (whose == LB_OK) {
+        take_lock(self);
+        pthread_mutex_unlock(&self->lock);
+        while (self->without_gil)
+            doze(50);
+    }
+    return whose;
+}
+
+/* One step on the lane, by a thread that has the GIL. */
+int attempt(Endpoint *self, step *what, struct call *call) {
+    int result = standing(self);
+    if (unlikely(result))
+        return result;
+    if (likely(!self->without_gil && !self->link.object))
+        return what(self, self->lane, call);
+    take_lock(self);
+    result = self->lane ? what(self, self->lane, call) : CLOSED;
+    pthread_mutex_unlock(&self->lock);
+    return result;
+}

@@ -1,0 +1,14 @@
+/* Waiting on many channels and listeners. Each is looked at with the GIL held, which is let go
+ * between rounds: so an idle channel costs no lock, and can close at any time.
+ *
+ * To look at a socket takes a system call. So one epoll holds those of the whole process, and its
+ * events are counted as news: a socket that had nothing, and has had no news since, is passed by. */
+#ifndef LB_ENDPOINT_WAIT_H
+#define LB_ENDPOINT_WAIT_H
+
+#include "endpoint/state.h"
+
+PyObject *endpoint_arm(Endpoint *self, PyObject *want);
+PyObject *wait_on(PyObject *module, PyObject *const *args, Py_ssize_t count);
+
+#endif
