@@ -1,66 +1,50 @@
-"""How often `compare --fail-over 5%` cries wolf on default runs, and catches a 20% slowdown."""
+"""How often `compare --fail-over 5%` cries wolf on equal runs, and catches a 30% slowdown."""
 
-import itertools
 import statistics
+from collections.abc import Sequence
 
 from benchmarks.harness import Bench, Target
 from lanebench.bench.engine.analysis import names, ranking
-from lanebench.bench.engine.analysis.compare import Change, compare
-from lanebench.bench.engine.analysis.faster import floors_apart
+from lanebench.bench.engine.analysis.compare import Comparison, compare
 from lanebench.bench.engine.record.types import Record
 
-FAIL_OVER, SLOWDOWN = 0.05, 0.2
+FAIL_OVER, SLOWDOWN = 0.05, 0.3
+_PAIRS, _SIDE = 40, 5
 
 
 def run(bench: Bench) -> None:
-    """Plain and slowed runs take turns, and each is then compared with every plain one.
+    """Runs of OLD, of an equal NEW and of a slowed NEW are made in rotation.
 
-    One delay is 20% of only one case's time, so each slowed run aims at another case.
+    Each set of five a side starts one rotation after the last, so neighbouring sets share runs.
+    Only uds is slowed: its time hardly follows the floor, so one delay is 30% in every band.
     """
+    pairs = bench.runs or _PAIRS
+    old, equal, slowed = list[Record](), list[Record](), list[Record]()
+    for _ in range(pairs + _SIDE - 1):
+        old.append(bench.record(transport="shm,uds", size=64))
+        equal.append(bench.record(transport="shm,uds", size=64))
+        usual_ns = statistics.median(ranking.headline(each.results[1]) for each in old)
+        delay = f"copy={round(SLOWDOWN * usual_ns)}ns"
+        slowed.append(bench.record(transport="uds", size=64, inject=delay))
 
-    plain, slowed = [bench.record()], list[tuple[Record, int]]()
-    places = [place for place, each in enumerate(plain[0].results) if each.ok]
-    for turn in range(bench.rounds):
-        place = places[turn * len(places) // bench.rounds]
-        aim = plain[-1].results[place]
-        record = bench.record(inject=f"copy={round(SLOWDOWN * ranking.headline(aim))}ns")
-        # In another band, the same delay is another share of the time.
-        if not floors_apart((aim.floor_ns, record.results[place].floor_ns)):
-            slowed.append((record, place))
-        plain.append(bench.record())
-    _false_alarms(bench, plain)
-    _catches(bench, plain, slowed)
+    def compared(new: Sequence[Record], count: int) -> list[Comparison]:
+        return [compare(old[at : at + count], new[at : at + count]) for at in range(pairs)]
 
-
-def _false_alarms(bench: Bench, plain: list[Record]) -> None:
-    comparisons = [compare(old, new) for old, new in itertools.permutations(plain, 2)]
-    gates = [each.gate(FAIL_OVER) for each in comparisons]
-    ratios: dict[str, list[float]] = {}
-    for change in (each for comparison in comparisons for each in comparison.changes):
-        if change.slowdown:
-            ratios.setdefault(change.new.case.transport, []).append(change.slowdown.value)
-    spreads = ", ".join(f"{name} {statistics.pstdev(each):.1%}" for name, each in ratios.items())
-    detail = f"{len(gates)} pairs of {len(plain)} runs; the ratios' standard deviation: {spreads}"
-    alarms = statistics.fmean(bool(gate.regressions) for gate in gates)
-    bench.report("compare, share of false alarms", alarms, Target(most=1 / 40), detail)
-    reasons = sorted({reason for gate in gates for _, reason in gate.blind})
-    blind = statistics.fmean(bool(gate.blind) for gate in gates)
-    bench.report(
-        "compare, share that it could not judge", blind, Target(), names.listed(reasons, 3)
-    )
+    for count, name in ((1, "one a side"), (_SIDE, "five a side")):
+        found = compared(equal, count)
+        gates = [each.gate(FAIL_OVER) for each in found]
+        alarms = statistics.fmean(bool(gate.regressions) for gate in gates)
+        bench.report(f"compare, {name}: false alarms", alarms, Target(most=1 / 40), _ratios(found))
+        reasons = names.listed(sorted({why for gate in gates for _, why in gate.blind}), 3)
+        blind = statistics.fmean(bool(gate.blind) for gate in gates)
+        bench.report(f"compare, {name}: could not judge a case", blind, Target(), reasons)
+    found = compared(slowed, _SIDE)
+    caught = statistics.fmean(bool(each.gate(FAIL_OVER).regressions) for each in found)
+    name = "compare, five a side: 30% slowdowns caught"
+    bench.report(name, caught, Target(least=38 / 40), _ratios(found))
 
 
-def _catches(bench: Bench, plain: list[Record], slowed: list[tuple[Record, int]]) -> None:
-    changes: list[Change] = [
-        change
-        for (new, place), old in itertools.product(slowed, plain)
-        for change in compare(old, new).changes
-        if change.new is new.results[place] and change.slowdown
-    ]
-    ratios = sorted(each.slowdown.value for each in changes if each.slowdown)
-    detail = f"{len(changes)} pairs, of {len(slowed)} slowed runs that kept their band"
-    caught = None
-    if changes:
-        caught = statistics.fmean(each.exceeds(FAIL_OVER) for each in changes)
-        detail += f"; ratios {ratios[0]:.2f} to {ratios[-1]:.2f}"
-    bench.report("compare, share of 20% slowdowns caught", caught, Target(least=19 / 20), detail)
+def _ratios(comparisons: Sequence[Comparison]) -> str:
+    ratios = sorted(c.slowdown.value for each in comparisons for c in each.changes if c.slowdown)
+    spread = f"; ratios from {ratios[0]:.2f} to {ratios[-1]:.2f}" if ratios else ""
+    return f"as a share of {len(comparisons)} comparisons{spread}"

@@ -19,6 +19,7 @@ from lanebench.bench.engine.plan import batches, catalogue
 from lanebench.bench.engine.plan.batches import LEAST_TRIALS
 from lanebench.bench.engine.plan.given import Given
 from lanebench.bench.engine.plan.product import Plan
+from lanebench.bench.engine.record import stats
 from lanebench.bench.engine.record.bands import Bands
 from lanebench.bench.engine.record.results import Grain, Tally
 from lanebench.bench.engine.record.types import Capacity, Facts, Git, Notice, Record, Result, Stop
@@ -275,9 +276,10 @@ def _precise(result: Result) -> bool:
     interval, value = result.interval(result.headline), result.headline.of(result)
     if result.capacity and not value:  # more trials would not make "no rate" any more exact
         return len(result.trials) >= LEAST_TRIALS
-    enough = sum(trial.band == 0 for trial in result.trials) >= LEAST_TRIALS
+    values = [result.headline.of(trial) or 0 for trial in result.trials if trial.band == 0]
     return bool(
-        enough
+        len(values) >= LEAST_TRIALS
+        and stats.stays_within(values, result.case.precision)
         and interval
         and value
         and interval[1] - interval[0] <= 2 * result.case.precision * value

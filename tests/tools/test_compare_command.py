@@ -24,7 +24,9 @@ def test_each_case_gets_its_verdict_and_a_regression_exits_3(tmp_path):
     assert (done.returncode, found["passed"], found["fail_over"]) == (3, False, 0.05)
     assert [each["verdict"] for each in changes] == ["better", "cannot tell", "worse"]
     assert changes[2].pop("interval")[0] < changes[2].pop("at_least") < 2
+    assert changes[2].pop("ci95")[1] > changes[2].pop("ratio") == pytest.approx(2)
     assert changes[2] == {
+        **{"noise": "allowance", "gate": "over the limit"},
         **{"case": "shm, pingpong 256 B", "layer": "transport", "transport": "shm", "depth": 1},
         **{"workload": "pingpong", "loop": "native", "wait": "spin", "size_bytes": 256},
         **{"cpus": [0, 1], "figure": "p50_ns", "old": 1000, "new": 2000, "note": None},
@@ -93,3 +95,43 @@ def test_a_record_is_never_overwritten(tmp_path):
 def test_clusters_of_different_shapes_are_not_compared(tmp_path):
     done = compared(tmp_path, sized(1000, servers=2), sized(2000, servers=1))
     assert done.returncode == 2 and "no case in common" in done.stderr
+
+
+def said(done):
+    return " ".join(done.stdout.split())
+
+
+def test_folders_of_runs_show_what_one_run_a_side_cannot(tmp_path):
+    for number, time_ns in enumerate((1000, 1010, 990)):
+        (run := tmp_path / "old" / str(number)).mkdir(parents=True)
+        made.saved(run / "run.json", sized(time_ns), started=f"2026-01-0{number + 1}")
+        (tmp_path / "new").mkdir(exist_ok=True)
+        made.saved(tmp_path / "new" / f"{number}.json", sized(1.2 * time_ns), started="2026-02-01")
+    (tmp_path / "old" / "latest").symlink_to(run)
+    (tmp_path / "old" / "notes.txt").write_text("Before the change.")
+    done = lanebench("compare", tmp_path / "old", tmp_path / "new", *GATE)
+    assert done.returncode == 3 and "3 runs of OLD, 3 runs of NEW" in said(done)
+    assert "Alternate them" in said(done)
+    done = lanebench("compare", run, tmp_path / "new" / "2.json", *GATE)
+    assert done.returncode == 0 and "Cannot tell whether" in said(done)
+    assert "five runs a side" in said(done) and "--variant" in said(done)
+
+
+def test_a_folder_with_no_run_is_refused(tmp_path):
+    done = lanebench("compare", tmp_path, tmp_path)
+    assert done.returncode == 2 and "no folder in it has one" in " ".join(done.stderr.split())
+
+
+@pytest.mark.parametrize("form", ["table", "md", "json"])
+def test_both_sides_warnings_are_shown_and_a_doubted_figure_is_not_judged(tmp_path, form):
+    old = sized(1000, warnings=[{"code": "inplace", "message": "untouched"}])
+    new = sized(60_000, warnings=[{"code": "busy_cpu", "message": "indexer took a share"}])
+    host = [{"code": "governor", "message": "powersave"}]
+    done = compared(tmp_path, old, new, *GATE, "--format", form, warnings=host)
+    assert done.returncode == 2 and "Regression" not in done.stdout
+    assert all(words in said(done) for words in ("untouched", "indexer took a share", "powersave"))
+
+
+def test_the_ratio_of_a_rate_reads_as_its_columns_do(tmp_path):
+    done = compared(tmp_path, *(sized(ns, workload="stream") for ns in (1000, 4000)), *GATE)
+    assert "0.25 × OLD's, and at most 0.3" in said(done) and "250 k ops/s 0.25 ×" in said(done)

@@ -1,4 +1,4 @@
-"""`lanebench compare`: what changed between two records."""
+"""`lanebench compare`: what changed between two runs, or two sets of runs."""
 
 import sys
 from pathlib import Path
@@ -21,8 +21,11 @@ def register(app: typer.Typer) -> None:
 
 
 def compare(
-    old: Annotated[Path, typer.Argument(metavar="OLD", help="A run's folder, or its run.json.")],
-    new: Annotated[Path, typer.Argument(metavar="NEW", help="The run to judge against it.")],
+    old: Annotated[
+        Path,
+        typer.Argument(metavar="OLD", help="A run's folder, its run.json, or a folder of runs."),
+    ],
+    new: Annotated[Path, typer.Argument(metavar="NEW", help="The run or runs to judge.")],
     fail_over: Annotated[
         str | None,
         typer.Option(
@@ -48,16 +51,22 @@ def compare(
         typer.Option("--output", "-o", metavar="FILE", help="Also write the comparison here."),
     ] = None,
 ) -> None:
-    """Say of each case in two runs whether it got better or worse, or that it cannot tell."""
+    """Say of each case whether it got better or worse, or that it cannot tell."""
     from lanebench.bench.engine.analysis import compare as comparing
-    from lanebench.bench.engine.record.reading import load
+    from lanebench.bench.engine.analysis.matching import differ_by_input
+    from lanebench.bench.engine.record.reading import find_runs, load
     from lanebench.tools.report.changes import View
 
     share, figures = None if fail_over is None else _share(fail_over), _figures(on or [])
     form = outputs.choose_format(form, output, as_json, _SUFFIXES)
-    before, after = load(old), load(new)
-    comparison = comparing.compare(before, after, figures)
+    before, after = find_runs(old), find_runs(new)
+    comparison = comparing.compare(list(map(load, before)), list(map(load, after)), figures)
     if not comparison.changes:
+        if any(differ_by_input(a, b) for a in comparison.only_old for b in comparison.only_new):
+            raise UsageError(
+                f"{old} and {new} have no case in common: their key or trace files differ.",
+                "Measure both from the same file, with the same flags for reading it.",
+            )
         raise UsageError(
             f"{old} and {new} have no case in common.",
             "Measure NEW with the flags of OLD, which its run.json gives as `command`.",
@@ -67,14 +76,18 @@ def compare(
     if unused and any(each.old.ok and each.new.ok for each in comparison.changes):
         raise UsageError(f"--on: no case has the figure {unused[0]}.", "Leave it out.")
     gate = None if share is None else comparison.gate(share)
-    view = View(comparison, gate, f"OLD is {old}, and NEW is {new}.")
+    view = View(comparison, gate, f"OLD is {_side(old, before)}, and NEW is {_side(new, after)}.")
     if output:
-        outputs.write(output, (old, new), view.text(form))
+        outputs.write(output, (*before, *after), view.text(form))
     view.write(sys.stdout, "json" if as_json else "table" if output else form)
     if gate and gate.regressions:
         raise typer.Exit(3)
     if gate and gate.blind:
         raise UsageError(*view.blindness())
+
+
+def _side(path: Path, runs: list[Path]) -> str:
+    return f"the {len(runs)} runs in {path}" if runs[1:] else str(path)
 
 
 def _share(text: str) -> float:

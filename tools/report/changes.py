@@ -1,4 +1,4 @@
-"""A comparison of two records: for the terminal, as Markdown for a pull request, and as JSON."""
+"""A comparison of OLD and NEW: for the terminal, as Markdown for a pull request, and as JSON."""
 
 import io
 import json
@@ -6,10 +6,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TextIO
 
-from lanebench.bench.engine.analysis import names
+from lanebench.bench.engine.analysis import doubts, names
 from lanebench.bench.engine.analysis.compare import (
     BETTER,
     CANNOT_TELL,
+    OVER,
     WORSE,
     Change,
     Comparison,
@@ -25,10 +26,12 @@ from lanebench.bench.engine.analysis.elements import (
     Section,
     Table,
 )
+from lanebench.bench.engine.analysis.faster import Noise
+from lanebench.bench.engine.analysis.scope import counted
 from lanebench.bench.engine.record.types import Result
 from lanebench.tools.report import markdown, terminal
 
-_MOST_NAMED = 10
+_MOST_NAMED, _MOST_ALIKE = 10, 3
 _LONGEST_FACT = 36
 _SETTINGS = ("layer", "transport", "workload", "loop", "wait", "depth", "size_bytes")
 
@@ -63,7 +66,8 @@ class View:
         count = len({id(result) for result, _ in blind})
         return (
             f"--fail-over cannot judge {count} of OLD's cases.\n  {reasons}",
-            "Measure both with the same cases, and for long enough (--repeat, --duration).",
+            "Measure the same cases on both sides, on CPUs that nothing else uses, and for longer "
+            "(--max-time, --repeat).",
         )
 
     def _name(self, change: Change) -> str:
@@ -81,13 +85,16 @@ class View:
         noted = [c for c in comparison.changes if c.note and (id(c.new), c.note) not in blind]
         notes = self._by_reason((self._name(each), each.note or "") for each in noted)
         key = (
-            "Time is NEW over OLD within a band, so above 1 is worse, for rates too. Each interval "
-            f"is at {comparison.confidence * 100:.4g}%, for 95% over the whole table."
+            "NEW/OLD is NEW's figure over OLD's, where both met the CPUs in the same state: above "
+            "1 is worse for a time, and better for a rate. Each interval is of that ratio, and "
+            "they all hold together at 95%."
         )
         parts = [
-            Section("Verdict", [Lines(list(self._verdict()))]),
+            Section("Verdict", [Lines([*self._verdict(), *self._noise()])]),
             Section("Cases", [self._table(key), *map(Note, notes)]),
         ]
+        if warnings := list(self._warning_lines()):
+            parts.append(Section("Warnings", [Lines(warnings)]))
         if comparison.host_differences:
             rows = [[_fact(cell) for cell in row] for row in comparison.host_differences]
             parts.append(Section("The hosts differ", [_table(("fact", "OLD", "NEW"), rows, 1)]))
@@ -112,21 +119,59 @@ class View:
     def _gate_lines(self, gate: Gate) -> Iterator[Line]:
         limit = f"by more than {gate.share * 100:g}%"
         for change in gate.regressions[:_MOST_NAMED]:
-            how = f"it ran in OLD, and ends in {change.new.status} in NEW"
-            if change.slowdown and change.at_least:
-                how = (
-                    f"{change.slowdown.value:.3g} × the time, and at least {change.at_least:.3g} ×"
-                )
-            yield Line(f"Regression {limit}: {self._name(change)}: {how}.", "bad")
+            yield Line(f"Regression {limit}: {self._name(change)}: {_harm(change)}.", "bad")
         if more := gate.regressions[_MOST_NAMED:]:
             yield Line(f"And {len(more):,} more regressions.", "bad")
         for reason in self._by_reason((self._names[id(r)], why) for r, why in gate.blind):
             yield Line(f"Not judged, so the gate fails: {reason}", "bad")
         if gate.passed:
-            yield Line(f"No case is shown to be worse {limit}.", "good")
-        if gate.doubtful:
-            found = _some(list(map(self._name, gate.doubtful)))
-            yield Line(f"Perhaps worse {limit}, but within the noise: {found}.", "warn")
+            sure = "shown to be " * bool(gate.unsure)
+            yield Line(f"No case is {sure}worse {limit}.", "good")
+        if gate.unsure:
+            found = _some(list(map(self._name, gate.unsure)))
+            yield Line(f"Cannot tell whether these are worse {limit}: {found}.", "warn")
+
+    def _noise(self) -> Iterator[Line]:
+        """What the intervals rest on, and how to make them narrower."""
+        comparison = self._comparison
+        noises = Counter(each.tested.noise for each in comparison.changes if each.tested)
+        if Noise.RUNS in noises:
+            old, new = (counted(len(side), "run") for side in comparison.runs)
+            yield Line(f"The noise is the spread between whole runs: {old} of OLD, {new} of NEW.")
+            times = [[each.started or "" for each in side] for side in comparison.runs]
+            if min(map(len, times)) > 1 and max(map(min, times)) > min(map(max, times)):
+                text = (
+                    "All the runs of one side were made before those of the other, so a slow "
+                    "change in the host would look like a change in NEW. Alternate them if you can."
+                )
+                yield Line(text, "warn")
+        guessed = [c for c in comparison.changes if c.tested and c.tested.noise is Noise.ALLOWANCE]
+        if widths := [it.high / it.value for each in guessed if (it := each.slowdown)]:
+            which = f" of {_some(list(map(self._name, guessed)))}" * (len(noises) > 1)
+            text = (
+                f"There are too few runs{which} to show how this host drifts, so a change of under "
+                f"{min(widths):.2g} × cannot be told from drift. To see less, compare folders of "
+                "five runs a side, or let the two take turns with `lanebench run --variant`."
+            )
+            yield Line(text, "warn")
+
+    def _warnings(self) -> dict[doubts.Problem, list[str]]:
+        """Every warning of every run, with the sides that gave it."""
+        found: dict[doubts.Problem, list[str]] = {}
+        for side, records in zip(("OLD", "NEW"), self._comparison.runs, strict=True):
+            for problem in dict.fromkeys(it for each in records for it in doubts.warnings(each)):
+                found.setdefault(problem, []).append(side)
+        return found
+
+    def _warning_lines(self) -> Iterator[Line]:
+        seen = Counter[tuple[str, str]]()
+        for (code, where, message), sides in self._warnings().items():
+            seen[code, who := " and ".join(sides)] += 1
+            if seen[code, who] <= _MOST_ALIKE:
+                yield Line(f"{who}{f' ({where})' * bool(where)}: {message}", "warn", code)
+        for (code, who), count in seen.items():
+            if count > _MOST_ALIKE:
+                yield Line(f"{who}: --json lists {count - _MOST_ALIKE:,} more.", "warn", code)
 
     def _table(self, note: str) -> Table:
         def row(change: Change) -> list[str]:
@@ -136,11 +181,11 @@ class View:
                 for value, side in sides
             ]
             ratios = [ABSENT, ABSENT]
-            if it := change.slowdown:
+            if it := change.ratio:
                 ratios = [f"{it.value:.3g} ×", f"{it.low:.3g} to {it.high:.3g}"]
             return [self._name(change), *values, *ratios, change.verdict]
 
-        heads = ("case", "OLD", "NEW", "time", "interval", "verdict")
+        heads = ("case", "OLD", "NEW", "NEW/OLD", "interval", "verdict")
         return _table(heads, list(map(row, self._comparison.changes)), 1, note)
 
     def _json(self) -> dict[str, Any]:
@@ -155,11 +200,15 @@ class View:
                 "figure": each.figure.interval_key,
                 "old": each.values[0],
                 "new": each.values[1],
+                "ratio": each.ratio and each.ratio.value,
+                "ci95": each.ratio and [each.ratio.low, each.ratio.high],
+                "noise": each.tested and each.tested.noise.value,
                 "time_ratio": each.slowdown and each.slowdown.value,
                 "interval": each.slowdown and [each.slowdown.low, each.slowdown.high],
                 "at_least": each.at_least,
                 "verdict": each.verdict,
-                "regression": gate and each.exceeds(gate.share),
+                "gate": gate and each.against(gate.share),
+                "regression": gate and each.against(gate.share) == OVER,
                 "note": each.note,
             }
 
@@ -167,6 +216,12 @@ class View:
             "fail_over": gate and gate.share,
             "passed": gate and gate.passed,
             "confidence": comparison.confidence,
+            "runs": dict(zip(("old", "new"), map(len, comparison.runs), strict=True)),
+            "warnings": [
+                {"side": side.lower(), "code": code, "cases": where or None, "message": message}
+                for (code, where, message), sides in self._warnings().items()
+                for side in sides
+            ],
             "comparisons": list(map(change, comparison.changes)),
             "not_judged": gate and [case(result) | {"note": why} for result, why in gate.blind],
             "only_old": list(map(case, comparison.only_old)),
@@ -176,6 +231,17 @@ class View:
                 for fact, old, new in comparison.host_differences
             ],
         }
+
+
+def _harm(change: Change) -> str:
+    """How a regression shows, in the direction of its own figure."""
+    if not (change.ratio and change.at_least):
+        failed = f"it ran in OLD, and ends in {change.new.status} in NEW"
+        return change.note or failed if change.new.ok else failed
+    bound = f"at least {change.at_least:.3g}"
+    if not change.figure.lower_is_better:
+        bound = f"at most {1 / change.at_least:.3g}"
+    return f"NEW's {change.figure.name} is {change.ratio.value:.3g} × OLD's, and {bound} ×"
 
 
 def _table(

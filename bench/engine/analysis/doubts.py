@@ -7,7 +7,7 @@ from lanebench.bench.engine.analysis import names, ranking
 from lanebench.bench.engine.analysis.scope import Roster, counted, span
 from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.record import stats
-from lanebench.bench.engine.record.figures import Figure
+from lanebench.bench.engine.record.figures import CAPACITY, Figure
 from lanebench.bench.engine.record.types import Band, Notice, Record, Result
 from lanebench.units import format_time
 
@@ -37,6 +37,17 @@ def thin(result: Result, figure: Figure, band: int = 0, share: float = 1) -> boo
     return samples * share < figure.least_ops
 
 
+def against(result: Result, figure: Figure) -> str | None:
+    """The code of a warning that puts this figure in doubt, if the result has one."""
+    spoilers = {
+        "busy_cpu": True,
+        "throttled": True,
+        "steal_time": figure.pooled,
+        "unsteady": figure is CAPACITY,
+    }
+    return next((each.code for each in result.warnings if spoilers.get(each.code)), None)
+
+
 def margin(holder: Result | Band, key: str, value: float | None) -> float | None:
     """Half of a 95% interval, as a share of its figure."""
     interval = holder.ci95.get(key)
@@ -64,7 +75,8 @@ def sureness(record: Record) -> tuple[str, bool]:
             f"The run was interrupted, with {done:,} of {record.planned_cases:,} cases finished."
         ]
     if known := [(each, place) for place, each in enumerate(margins) if each is not None]:
-        said += [_precision(results, known), *_stops(results, margins)]
+        drift = "Another run can differ by more, because hosts drift."
+        said += [_precision(results, known), drift, *_stops(results, margins)]
     if lacking := [r for r, each in zip(results, margins, strict=True) if each is None]:
         who = f"{len(lacking):,} of {len(results):,} cases have" if known else "The figures have"
         or_else = ", or leave it out" * (Case.repeat.key in record.given)
@@ -97,7 +109,7 @@ def _precision(results: Sequence[Result], known: Sequence[tuple[float, int]]) ->
     ordered = sorted(known)
     (typical, _), (worst, place) = ordered[(len(known) - 1) // 2], ordered[-1]
     trials = sorted(len(results[place].trials) for _, place in known)
-    basis = f"at 95% confidence over {span(map(str, (trials[0], trials[-1])))} trials"
+    basis = f"at 95% confidence over this run's {span(map(str, (trials[0], trials[-1])))} trials"
     if percent(typical) == percent(worst):
         return (
             f"{'Headlines are' if known[1:] else 'The headline is'} known to {_pm(worst)}, {basis}."

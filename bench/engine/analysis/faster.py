@@ -1,21 +1,26 @@
-"""The one test of whether A is faster than B, for rankings, sweeps and `compare`.
+"""Whether A is faster than B: which numbers go into the test of record/stats.py.
 
-It works on the logarithms of times, over trials, and never sets one band against another.
+What counts as one observation depends on how the two sides were measured. If they took turns, it
+is the ratio within one trial, from which the host's drift cancels. If they did not, it is a whole
+run, and where there are too few runs to show the drift, a fixed allowance stands in for it.
 """
 
+import enum
 import math
 import statistics
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from lanebench.bench.engine.record import stats
-from lanebench.bench.engine.record.figures import Figure
+from lanebench.bench.engine.record.bands import Bands
+from lanebench.bench.engine.record.figures import P50, Figure
 from lanebench.bench.engine.record.types import Record, Result, Trial
 from lanebench.bench.host.floors import FLOOR_TOLERANCE
 from lanebench.units import format_time
 
-#: A trial has stalled if it lies this many median deviations from the median, and this share.
-_STALL_DEVIATIONS, _LEAST_STALL = 6, 0.15
+#: The standard deviation of a whole run's figure, beyond what its trials show. On a shared host two
+#: equal runs commonly differ by 7 to 10%, and at times by far more. Their tails differ more still.
+RUN_DRIFT, TAIL_DRIFT = 0.1, 0.2
 #: Trials can have the very same median, which is no proof of precision.
 _LEAST_MARGIN = 0.005
 #: Within a band, this many floors of an operation's time may follow the floor.
@@ -23,205 +28,296 @@ _FLOORS_IN_AN_OPERATION = 4
 _TOO_FEW = f"fewer than {stats.MIN_TRIALS} trials"
 
 
+class Noise(enum.Enum):
+    """Where the width of a ratio's interval comes from."""
+
+    #: The spread of the ratio from trial to trial, of two sides that took turns.
+    TURNS = "turns"
+    #: The spread between whole runs.
+    RUNS = "runs"
+    #: The spread of the trials, and an allowance for the drift between runs.
+    ALLOWANCE = "allowance"
+
+
 @dataclass(frozen=True)
 class Ratio:
     """A's time over B's; for a rate, B's over A's. Above 1, A is the slower."""
 
+    #: The logarithm of the ratio that is shown. The interval is widened to hold it.
     log: float
-    #: For each source of error: the variance that it adds, and its degrees of freedom.
-    errors: tuple[tuple[float, float], ...]
+    tested: stats.Mean
+    noise: Noise
     #: What the clock cannot resolve.
     least_margin: float
-    #: A's figure and B's, in the band.
+    #: A's figure and B's.
     values: tuple[float, float]
-    floor_ns: float | None
+    #: The floor of its band, if it is of one band.
+    floor_ns: float | None = None
     #: How much of `log` might be due to floors that differ within the band.
     floor_effect: float = 0
 
     def estimate(self, confidence: float = stats.CONFIDENCE) -> stats.Estimate:
-        variance = sum(part for part, _ in self.errors)
-        spread = sum(part**2 / freedom for part, freedom in self.errors)
-        freedom = round(min(variance**2 / spread, 1000)) if spread else 1000
-        margin = max(stats.t_critical(confidence, freedom) * math.sqrt(variance), self.least_margin)
-        low = self.log - margin - max(self.floor_effect, 0)
-        high = self.log + margin - min(self.floor_effect, 0)
-        return stats.Estimate(*(math.exp(min(max(log, -60), 60)) for log in (self.log, low, high)))
-
-    def with_drift(self, deviation: float) -> "Ratio":
-        """Allowing for what moves all of one side's trials alike, which they cannot show."""
-        return replace(self, errors=(*self.errors, (deviation**2, math.inf)))
+        margin = max(self.tested.margin(confidence), self.least_margin)
+        low = min(self.tested.value - margin, self.log) - max(self.floor_effect, 0)
+        high = max(self.tested.value + margin, self.log) - min(self.floor_effect, 0)
+        return stats.Estimate(*map(stats.from_log, (self.log, low, high)))
 
 
 @dataclass(frozen=True)
 class Outcome:
-    #: One for each band that has trials enough of both, the fullest first.
+    #: One for each band that has trials enough of both sides, the fullest first.
     bands: Sequence[Ratio] = ()
-    #: The bands' ratios taken together, in which a trial counts once.
-    overall: Ratio | None = None
     #: What is lacking, if there is no ratio.
     lack: str | None = None
 
     def estimate(self, confidence: float = stats.CONFIDENCE) -> stats.Estimate | None:
-        """In the fullest band."""
+        """The ratio in the fullest band."""
         return self.bands[0].estimate(confidence) if self.bands else None
 
 
 @dataclass(frozen=True)
 class _Cell:
-    """One side's trials in one band, each under a number that it has in every band."""
+    """The trials that one result has in one band, in the order that they were made."""
 
     floor_ns: float | None
-    trials: dict[int, Trial]
+    trials: Sequence[Trial]
+    is_headline: bool
+
+
+#: One band: A's cells and B's, at most one from each result.
+_Shared = tuple[list[_Cell], list[_Cell]]
+#: The parts of one trial that A and B played in turns.
+_Turn = Sequence[tuple[Trial, Trial]]
 
 
 def clock_step_ns(*records: Record) -> float:
-    """Of the coarsest clock that timed them; 0 if none says."""
+    """The step of the coarsest clock that timed these records, or 0 if none says."""
     clocks = [record.hosts[0].get("clock") for record in records if record.hosts]
     steps = [clock.get("step_ns") for clock in clocks if isinstance(clock, dict)]
     return max([0, *(step for step in steps if isinstance(step, int | float))])
 
 
 def floors_apart(floors_ns: Iterable[float | None], tolerance: float = FLOOR_TOLERANCE) -> bool:
-    """Whether those that are known span more than one band."""
+    """Whether the floors that are known span more than one band."""
     known = [floor_ns for floor_ns in floors_ns if floor_ns]
     return bool(known) and max(known) > tolerance * min(known)
 
 
-def between(
-    a: Result, b: Result, figure: Figure | None = None, step_ns: float = 0, one_run: bool = True
+def between(a: Result, b: Result, step_ns: float = 0) -> Outcome:
+    """Compare the headlines of two lanes of one run, band by band, since their ratio follows it."""
+    return _by_band([a], [b], a.headline, step_ns, one_run=True)
+
+
+def between_runs(
+    a: Sequence[Result], b: Sequence[Result], figure: Figure, step_ns: float = 0
 ) -> Outcome:
-    """By A's headline, unless a figure is named. Only cases of one run can have taken turns."""
-    figure = figure or a.headline
-    paired = one_run and figure is a.headline is b.headline
-    if min(len(a.trials), len(b.trials)) < stats.MIN_TRIALS:
-        return Outcome(lack=_TOO_FEW)
-    sides = _cells(a, figure), _cells(b, figure)
-    if not all(any(cell.trials for cell in side) for side in sides):
-        return Outcome(lack=f"no {figure.name} at a steady floor")
-    return _test(*sides, figure, step_ns, paired)
+    """Compare one case as two sets of runs measured it, band by band. The oldest run is first."""
+    return _by_band(a, b, figure, step_ns, one_run=False)
+
+
+def between_variants(a: Result, b: Result, figure: Figure, step_ns: float = 0) -> Outcome:
+    """Compare two variants of one case, over all the bands that the run met.
+
+    If they seldom shared a band, as when they have different CPUs, whole trials are paired.
+    """
+    whole = _turns([(a.trials, b.trials)], figure)
+    shared = _shared_bands([_cells(a, figure)], [_cells(b, figure)])
+    alike = _turns([(one.trials, other.trials) for (one,), (other,) in shared], figure)
+    turns = alike if len(alike) >= max(len(whole) / 2, stats.MIN_TRIALS) else whole
+    if len(turns) < stats.MIN_TRIALS:
+        return between_runs([a], [b], figure, step_ns)
+    if min(_ops(a.trials), _ops(b.trials)) < figure.least_ops:
+        return Outcome(lack=_too_thin(figure))
+    return Outcome([_in_turns(turns, figure, figure is a.headline is b.headline, step_ns)])
 
 
 def between_places(a: Sequence[Result], b: Sequence[Result], step_ns: float = 0) -> Outcome:
-    """Of two sets of CPU pairs, each in its headline band: their floors are what is measured."""
+    """Compare two classes of CPU pairs, each pair in its headline band.
+
+    Here the floor is what is measured. The pairs ran one after another, so each counts as a run.
+    """
     figure = a[0].headline
 
-    def cell(results: Sequence[Result]) -> _Cell:
-        firsts = [cells[0] for each in results if (cells := _cells(each, figure))]
-        enough = [each for each in firsts if len(each.trials) >= stats.MIN_TRIALS]
-        return _Cell(None, dict(enumerate(t for each in enough for t in each.trials.values())))
+    def cells(results: Sequence[Result]) -> list[_Cell]:
+        firsts = (cell for each in results for cell in _cells(each, figure)[:1])
+        found = [_Cell(None, cell.trials, True) for cell in _solid(firsts)]
+        return sorted(found, key=lambda cell: cell.trials[0].number or 0)
 
-    one, other = cell(a), cell(b)
-    if not (one.trials and other.trials):
+    sides = cells(a), cells(b)
+    return Outcome([_apart(*sides, figure, step_ns)]) if all(sides) else Outcome(lack=_TOO_FEW)
+
+
+def _by_band(
+    a: Sequence[Result], b: Sequence[Result], figure: Figure, step_ns: float, one_run: bool
+) -> Outcome:
+    if any(all(len(each.trials) < stats.MIN_TRIALS for each in side) for side in (a, b)):
         return Outcome(lack=_TOO_FEW)
-    return _test([one], [other], figure, step_ns, paired=False)
+    sides = [[_cells(each, figure) for each in side] for side in (a, b)]
+    if not all(map(any, sides)):
+        return Outcome(lack=f"no {figure.name} at a steady floor")
+    if not (shared := _shared_bands(*sides)):
+        firsts = (next(filter(None, side)) for side in reversed(sides))
+        floors = (" and ".join(format_time(it.floor_ns or 0) for it in own) for own in firsts)
+        return Outcome(lack="no band in common (floors of {} against {})".format(*floors))
+    solid = [band for one, other in shared if all(band := (_solid(one), _solid(other)))]
+    if not solid:
+        return Outcome(lack=f"{_TOO_FEW} in any band that both met")
+    ratios = []
+    for ones, others in sorted(solid, key=_fullness, reverse=True):
+        ops = min(sum(_ops(cell.trials) for cell in side) for side in (ones, others))
+        turns = _turns([(ones[0].trials, others[0].trials)], figure) if one_run else []
+        if ops < figure.least_ops:
+            continue
+        if len(turns) >= stats.MIN_TRIALS:
+            ratios.append(_in_turns(turns, figure, True, step_ns, ones[0].floor_ns))
+        else:
+            ratios.append(_apart(ones, others, figure, step_ns))
+    return Outcome(ratios, None if ratios else _too_thin(figure))
+
+
+def _too_thin(figure: Figure) -> str:
+    return f"fewer than the {figure.least_ops} operations that {figure.name} needs"
 
 
 def _cells(result: Result, figure: Figure) -> list[_Cell]:
-    """The headline band first."""
-    cells = {n: _Cell(band.floor_ns, {}) for n, band in enumerate(result.bands)}
-    for place, trial in enumerate([*result.trials, *result.set_aside_trials]):
-        if trial.band in cells and figure.of(trial):
-            cells[trial.band].trials[place if trial.number is None else trial.number] = trial
-    return list(cells.values())
+    """The bands in which a result has this figure, with the headline band first."""
+    parts = [each for each in (*result.trials, *result.set_aside_trials) if figure.of(each)]
+    parts.sort(key=lambda each: each.number or 0)
+    cells = (
+        _Cell(band.floor_ns, [each for each in parts if each.band == place], not place)
+        for place, band in enumerate(result.bands)
+    )
+    return [cell for cell in cells if cell.trials]
 
 
-def _test(
-    a: Sequence[_Cell], b: Sequence[_Cell], figure: Figure, step_ns: float, paired: bool
-) -> Outcome:
-    if not (pairs := _like_with_like(a, b)):
-        floors = (" and ".join(format_time(cell.floor_ns or 0) for cell in side) for side in (b, a))
-        return Outcome(lack="no band in common (floors of {} against {})".format(*floors))
-    # One trial alone might be a stall, or have met a floor that its probes missed.
-    solid = [pair for pair in pairs if all(len(cell.trials) > 1 for cell in pair)]
-    pairs = [pair for pair in solid if all(_ops(cell) >= figure.least_ops for cell in pair)]
-    if solid and not pairs:
-        return Outcome(
-            lack=f"fewer than the {figure.least_ops} operations that {figure.name} needs"
-        )
-    bands = [ratio for pair in pairs if (ratio := _ratio([pair], figure, step_ns, paired))]
-    overall = _ratio(pairs, figure, step_ns, False) if pairs[1:] else next(iter(bands), None)
-    return Outcome(bands, overall, None if bands else f"{_TOO_FEW} in any band that both met")
+def _solid(cells: Iterable[_Cell]) -> list[_Cell]:
+    return [cell for cell in cells if len(cell.trials) >= stats.MIN_TRIALS]
 
 
-def _ops(cell: _Cell) -> float:
-    return sum(trial.ops for trial in cell.trials.values()) or math.inf
+def _ops(trials: Iterable[Trial]) -> float:
+    return sum(trial.ops for trial in trials) or math.inf
 
 
-def _floor_shift(a: _Cell, b: _Cell) -> float:
-    return math.log(a.floor_ns / b.floor_ns) if a.floor_ns and b.floor_ns else 0
+def _shared_bands(a: Sequence[list[_Cell]], b: Sequence[list[_Cell]]) -> list[_Shared]:
+    """Group the cells of both sides' results by floor, and keep the groups that have both sides.
 
-
-def _like_with_like(a: Sequence[_Cell], b: Sequence[_Cell]) -> list[tuple[_Cell, _Cell]]:
-    """Each band with the other's nearest, the fullest first. No floor is like any."""
-    crossed = [(one, other) for one in a for other in b if one.trials and other.trials]
-    pairs: list[tuple[_Cell, _Cell]] = []
-    for one, other in sorted(crossed, key=lambda pair: abs(_floor_shift(*pair))):
-        taken = any(one is first or other is second for first, second in pairs)
-        if not taken and not floors_apart((one.floor_ns, other.floor_ns)):
-            pairs.append((one, other))
-
-    def fullness(pair: tuple[_Cell, _Cell]) -> tuple[bool, int]:
-        return pair[0] is a[0] and pair[1] is b[0], min(len(cell.trials) for cell in pair)
-
-    return sorted(pairs, key=fullness, reverse=True)
-
-
-def _ratio(
-    pairs: Sequence[tuple[_Cell, _Cell]], figure: Figure, step_ns: float, paired: bool
-) -> Ratio | None:
-    sign = 1 if figure.lower_is_better else -1
-    # For each side and trial: how far it lies from the middle of each band that it met.
-    offsets: tuple[dict[int, list[float]], ...] = ({}, {})
-    for pair in pairs:
-        logs = [{n: math.log(figure.of(t) or 1) for n, t in cell.trials.items()} for cell in pair]
-        middle = statistics.fmean(statistics.median(side.values()) for side in logs)
-        for side, found in zip(logs, offsets, strict=True):
-            for number, log in side.items():
-                found.setdefault(number, []).append(log - middle)
-    if min(map(len, offsets)) < stats.MIN_TRIALS:
-        return None
-    a, b = (statistics.median(figure.of(t) or 1 for t in cell.trials.values()) for cell in pairs[0])
-    # Only a percentile is one reading of the clock. Other figures average its steps away.
-    ticks = step_ns * (1 / a + 1 / b) / 2 if figure.least_ops else 0
-    rest = (max(ticks, _LEAST_MARGIN), (a, b), pairs[0][0].floor_ns)
-    if paired and len(turns := _turns(*pairs[0])) >= stats.MIN_TRIALS:
-        log, error = _mean(turns)
-        return Ratio(sign * log, (error,), *rest)
-    (top, one), (bottom, other) = (_mean(map(statistics.fmean, s.values())) for s in offsets)
-    weights = [min(len(cell.trials) for cell in pair) for pair in pairs]
-    effect = sum(w * _floor_effect(*pair) for w, pair in zip(weights, pairs, strict=True))
-    return Ratio(sign * (top - bottom), (one, other), *rest, effect / sum(weights))
-
-
-def _turns(a: _Cell, b: _Cell) -> list[float]:
-    """For each trial that held both: the median of A over B in the rounds of this band."""
-    found = []
-    for number in a.trials.keys() & b.trials.keys():
-        rounds = zip(a.trials[number].blocks, b.trials[number].blocks, strict=False)
-        if logs := [math.log(one) - math.log(other) for one, other in rounds if one and other]:
-            found.append(statistics.median(logs))
-    return found
-
-
-def _floor_effect(a: _Cell, b: _Cell) -> float:
-    """At most in proportion, as for a small message in shared memory."""
-    ops_per_s = max(trial.ops_per_s or math.inf for trial in b.trials.values())
-    p50_ns = min(trial.latency_ns.p50 or math.inf for trial in b.trials.values())
-    time_ns = max(min(1e9 / ops_per_s, p50_ns), 1)
-    return _floor_shift(a, b) * min(_FLOORS_IN_AN_OPERATION * (b.floor_ns or 0) / time_ns, 1)
-
-
-def _mean(logs: Iterable[float]) -> tuple[float, tuple[float, float]]:
-    """Without stalled trials; and its variance and degrees of freedom.
-
-    To trim a fixed share instead would leave five trials too few to show anything.
+    A result whose floor could not be probed can be compared with the headline band of any other.
     """
-    every = list(logs)
-    middle = statistics.median(every)
-    usual = statistics.median(abs(log - middle) for log in every)
-    kept = [
-        log for log in every if abs(log - middle) <= max(_STALL_DEVIATIONS * usual, _LEAST_STALL)
-    ]
-    kept = kept if len(kept) >= stats.MIN_TRIALS else every
-    mean, freedom = statistics.fmean(kept), len(kept) - 1
-    return mean, (math.fsum((log - mean) ** 2 for log in kept) / freedom / len(kept), freedom)
+    if not all(cell.floor_ns for cells in (*a, *b) for cell in cells):
+        ones, others = ([cells[0] for cells in side if cells] for side in (a, b))
+        return [(ones, others)] if ones and others else []
+    bands, groups = Bands(), dict[int | None, _Shared]()
+    bands.learn([cell.floor_ns] for cells in a for cell in cells)
+    for place, side in enumerate((a, b)):
+        for cells in side:
+            fullest = {bands.of([cell.floor_ns]): cell for cell in reversed(cells)}
+            for band, cell in fullest.items():
+                groups.setdefault(band, ([], []))[place].append(cell)
+    return [group for group in groups.values() if all(group)]
+
+
+def _fullness(band: _Shared) -> tuple[int, bool, int]:
+    headlines = all(cell.is_headline for side in band for cell in side)
+    trials = min(sum(len(cell.trials) for cell in side) for side in band)
+    return min(map(len, band)), headlines, trials
+
+
+def _turns(bands: Iterable[tuple[Sequence[Trial], Sequence[Trial]]], figure: Figure) -> list[_Turn]:
+    """Pair A's trials with B's in each band, and gather the pairs of each trial."""
+    found: dict[int, list[tuple[Trial, Trial]]] = {}
+    for ones, others in bands:
+        numbered = {each.number: each for each in others if figure.of(each)}
+        for one in ones:
+            if one.number is not None and one.number in numbered and figure.of(one):
+                found.setdefault(one.number, []).append((one, numbered[one.number]))
+    return [found[number] for number in sorted(found)]
+
+
+def _in_turns(
+    turns: Sequence[_Turn],
+    figure: Figure,
+    is_headline: bool,
+    step_ns: float,
+    floor_ns: float | None = None,
+) -> Ratio:
+    def log_ratio(turn: _Turn) -> float:
+        # A median is paired block by block. Any other figure must count every block, for a side
+        # that stalls in a few of them really is slower.
+        rounds = (it for a, b in turn for it in zip(a.blocks, b.blocks, strict=False))
+        if is_headline and figure is P50 and (both := [(a, b) for a, b in rounds if a and b]):
+            return statistics.median(math.log(a) - math.log(b) for a, b in both)
+        weights = [min(a.window_s, b.window_s) or 1 for a, b in turn]
+        logs = (_log(a, figure) - _log(b, figure) for a, b in turn)
+        return sum(log * weight for log, weight in zip(logs, weights, strict=True)) / sum(weights)
+
+    tested = stats.mean_of([_sign(figure) * log_ratio(turn) for turn in turns])
+    a, b = (_median((turn[0][side] for turn in turns), figure) for side in (0, 1))
+    least_margin = _least_margin(a, b, figure, step_ns)
+    return Ratio(tested.value, tested, Noise.TURNS, least_margin, (a, b), floor_ns)
+
+
+def _apart(ones: Sequence[_Cell], others: Sequence[_Cell], figure: Figure, step_ns: float) -> Ratio:
+    """The ratio of two sides that did not take turns. Each cell is one run."""
+    sides, sign = (ones, others), _sign(figure)
+    medians = [[_median(cell.trials, figure) for cell in side] for side in sides]
+    logs = [[sign * math.log(median) for median in side] for side in medians]
+    means = [stats.mean_of(side) if len(side) >= stats.MIN_TRIALS else None for side in logs]
+    if means[0] and means[1]:
+        tested = means[0] - means[1]
+    elif known := means[0] or means[1]:
+        # The side with few runs is taken to vary as much as the other does.
+        few, many = sorted(logs, key=len)
+        gap = (known.value - statistics.fmean(few)) * (1 if means[0] else -1)
+        tested = stats.Mean(gap, known.variance * (1 + len(many) / len(few)), known.freedom)
+    else:
+        # Runs that are this few may have been made together, so they earn no smaller allowance.
+        drift = TAIL_DRIFT if figure.pooled else RUN_DRIFT
+        within = [
+            stats.mean_of([sign * _log(each, figure) for cell in side for each in cell.trials])
+            for side in sides
+        ]
+        variance = sum(max(drift, max(side) - min(side)) ** 2 for side in logs)
+        tested = within[0] - within[1] - stats.Mean(0, variance)
+    a, b = map(statistics.median, medians)
+    return Ratio(
+        sign * (math.log(a) - math.log(b)),
+        tested,
+        Noise.RUNS if any(means) else Noise.ALLOWANCE,
+        _least_margin(a, b, figure, step_ns),
+        (a, b),
+        _floor_ns(ones),
+        _floor_effect(ones, others),
+    )
+
+
+def _sign(figure: Figure) -> int:
+    return 1 if figure.lower_is_better else -1
+
+
+def _log(trial: Trial, figure: Figure) -> float:
+    return math.log(figure.of(trial) or 1)
+
+
+def _median(trials: Iterable[Trial], figure: Figure) -> float:
+    return statistics.median(figure.of(trial) or 1 for trial in trials)
+
+
+def _least_margin(a: float, b: float, figure: Figure, step_ns: float) -> float:
+    """Only a percentile is one reading of the clock. Other figures average its steps away."""
+    return max(step_ns * (1 / a + 1 / b) / 2 if figure.least_ops else 0, _LEAST_MARGIN)
+
+
+def _floor_ns(cells: Sequence[_Cell]) -> float | None:
+    return statistics.median(cell.floor_ns or 0 for cell in cells) or None
+
+
+def _floor_effect(ones: Sequence[_Cell], others: Sequence[_Cell]) -> float:
+    """A time follows its floor at most in proportion, as a small message in shared memory does."""
+    a_ns, b_ns = _floor_ns(ones), _floor_ns(others)
+    if not (a_ns and b_ns):
+        return 0
+    trials = [trial for cell in others for trial in cell.trials]
+    ops_per_s = max(trial.ops_per_s or math.inf for trial in trials)
+    p50_ns = min(trial.latency_ns.p50 or math.inf for trial in trials)
+    time_ns = max(min(1e9 / ops_per_s, p50_ns), 1)
+    return (math.log(a_ns) - math.log(b_ns)) * min(_FLOORS_IN_AN_OPERATION * b_ns / time_ns, 1)

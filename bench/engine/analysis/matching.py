@@ -1,7 +1,7 @@
-"""Which results of two records are the same case, and how their hosts differ."""
+"""Which results of several records are the same case, and how their hosts differ."""
 
 import functools
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import PurePath
 from typing import Any
 
@@ -9,6 +9,11 @@ from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.plan import catalogue
 from lanebench.bench.engine.record.types import Facts, Record, Result
 from lanebench.settings import Role
+
+#: The results that one case has in the runs of one side.
+Series = list[Result]
+#: A fact about a host, OLD's value and NEW's.
+Difference = tuple[str, Any, Any]
 
 _HOST_FACTS = (
     *("name", "cpu_model", "cpu_vendor", "cpu_family", "cpu_model_number", "cpu_stepping"),
@@ -21,28 +26,73 @@ _ABSENT = object()
 
 
 def match(
-    old: Record, new: Record
-) -> tuple[list[tuple[Result, Result]], list[Result], list[Result]]:
-    """The pairs, in NEW's order; what only OLD has; and what only NEW has.
+    old: Sequence[Record], new: Sequence[Record]
+) -> tuple[list[tuple[Series, Series]], list[Series], list[Series]]:
+    """The cases that both sides have, in NEW's order; what only OLD has; and what only NEW has."""
+    given = {key for record in (*old, *new) for key in record.given}
 
-    Those that agree in everything are paired first, so that each finds its own.
-    """
-    given = {*old.given, *new.given}
+    def gathered(records: Sequence[Record]) -> list[Series]:
+        found: list[Series] = []
+        for record in records:
+            pairs, _, fresh = _pair(found, [[each] for each in record.results], given)
+            for series, latest in pairs:
+                series += latest
+            found += fresh
+        return found
+
+    return _pair(gathered(old), gathered(new), given)
+
+
+def differ_by_input(old: Result, new: Result) -> bool:
+    """Whether they have the same settings, but were made from different key or trace files."""
+    files = {each.key for each in catalogue.with_role(Role.FILE | Role.DERIVED | Role.REVISED)}
+    return _identity(old, files, True) == _identity(new, files, True) and not _same_input(old, new)
+
+
+def _pair(
+    old: Sequence[Series], new: Sequence[Series], given: Collection[str]
+) -> tuple[list[tuple[Series, Series]], list[Series], list[Series]]:
+    """Those that agree in everything are paired first, so that each finds its own."""
     derived = {each.key for each in catalogue.with_role(Role.DERIVED | Role.REVISED)}
-    held = [{key for each in side.results for key in each.case.values} for side in (old, new)]
+    held = [{key for each in side for key in each[0].case.values} for side in (old, new)]
     # A plug-in that is not installed cannot say what its new setting's default is.
     unknown = (held[0] ^ held[1]) - catalogue.of_cases().keys()
-    unset = (derived | unknown) - given
-    olds, news = dict(enumerate(old.results)), dict(enumerate(new.results))
-    pairs: dict[int, tuple[Result, Result]] = {}
+    unset = (derived | unknown).difference(given)
+    olds, news = dict(enumerate(old)), dict(enumerate(new))
+    pairs: dict[int, tuple[Series, Series]] = {}
     for ignored, portable in (((), False), (unset, False), ((), True), (unset, True)):
         waiting: dict[object, list[int]] = {}
-        for place, result in reversed(olds.items()):
-            waiting.setdefault(_identity(result, ignored, portable), []).append(place)
-        for place, result in list(news.items()):
-            if found := waiting.get(_identity(result, ignored, portable)):
-                pairs[place] = olds.pop(found.pop()), news.pop(place)
+        for place, series in olds.items():
+            waiting.setdefault(_identity(series[0], ignored, portable), []).append(place)
+        for place, series in list(news.items()):
+            alike = waiting.get(_identity(series[0], ignored, portable), [])
+            found = (it for it in alike if it in olds and _same_input(olds[it][0], series[0]))
+            if (first := next(found, None)) is not None:
+                pairs[place] = olds.pop(first), news.pop(place)
     return [pairs[place] for place in sorted(pairs)], list(olds.values()), list(news.values())
+
+
+def _same_input(one: Result, other: Result) -> bool:
+    """Whether they read the same keys and the same trace, under whatever name.
+
+    A record without digests has only the files' names and the counts of what they held.
+    """
+
+    def digests(result: Result) -> list[str | None]:
+        return [getattr(it, "digest", None) for it in (result.keys_file, result.trace_file) if it]
+
+    def outline(result: Result) -> object:
+        keys, trace = result.keys_file, result.trace_file
+        paths = map(result.case.get, catalogue.with_role(Role.FILE))
+        return (
+            [PurePath(str(path)).name for path in paths],
+            keys and (keys.lookups, keys.distinct),
+            trace and (trace.messages, trace.bytes),
+        )
+
+    if all(own and all(own) for own in map(digests, (one, other))):
+        return digests(one) == digests(other)
+    return outline(one) == outline(other)
 
 
 @functools.cache
@@ -53,13 +103,14 @@ def _defaults() -> dict[str, object]:
 
 
 def _identity(result: Result, ignored: Collection[str], portable: bool) -> object:
-    """If `portable`, without what has other names and numbers on another host."""
+    """Its settings. If `portable`, those that may differ on another host are left out."""
     known, defaults, settings = catalogue.of_cases(), _defaults(), {}
     for key, value in result.case.values.items():
         role = known[key].role if key in known else Role.LANE
-        skipped = Role.UNMATCHED in role or (portable and Role.LOCAL in role) or key in ignored
+        local = portable and role & (Role.LOCAL | Role.FILE)
+        skipped = Role.UNMATCHED in role or local or key in ignored
         if not skipped and value not in (defaults.get(key), ()):
-            settings[key] = PurePath(str(value)).name if portable and Role.FILE in role else value
+            settings[key] = value
     where = (
         result.emulated,
         result.placement,
@@ -70,8 +121,14 @@ def _identity(result: Result, ignored: Collection[str], portable: bool) -> objec
     return frozenset(settings.items()), where, result.headline, limits
 
 
-def host_differences(old: Record, new: Record) -> Iterator[tuple[str, Any, Any]]:
-    """The fact, OLD's value and NEW's. A fact that one version did not record has not changed."""
+def host_differences(old: Sequence[Record], new: Sequence[Record]) -> list[Difference]:
+    """Each fact in which a run of one side differs from the first run of the other."""
+    pairs = [*((old[0], each) for each in new), *((each, new[0]) for each in old)]
+    return list({repr(it): it for pair in pairs for it in _differences(*pair)}.values())
+
+
+def _differences(old: Record, new: Record) -> Iterator[Difference]:
+    """A fact that one version did not record has not changed."""
     for prefix, *hosts in zip(("", "peer "), old.hosts, new.hosts, strict=False):
         for fact in _HOST_FACTS:
             before, after = (_fact(host, fact) for host in hosts)

@@ -97,11 +97,27 @@ def floors_differ(contest: Sequence[Result]) -> bool:
     return faster.floors_apart(result.floor_ns for result in contest)
 
 
-def judge(contest: Sequence[Result], step_ns: float = 0) -> Verdict:
-    """Of two lanes or more, of one run. `step_ns` is `faster.clock_step_ns` of its record."""
+def judge_all(contests: Sequence[Sequence[Result]], step_ns: float = 0) -> list[Verdict]:
+    """Judge contests that are reported together, so that chance names a winner in none of them.
+
+    As in Holm's method, those that are still open share the error rate.
+    """
+    count = len(contests)
+    while True:
+        verdicts = [judge(contest, step_ns, stats.each_of(count)) for contest in contests]
+        if (still_open := sum(not each.clear for each in verdicts)) in range(1, count):
+            count = still_open
+        else:
+            return verdicts
+
+
+def judge(
+    contest: Sequence[Result], step_ns: float = 0, confidence: float = stats.CONFIDENCE
+) -> Verdict:
+    """Rank two lanes or more of one run. `step_ns` is `faster.clock_step_ns` of its record."""
 
     def behind(lane: Result, first: Result) -> bool:
-        lead = faster.between(lane, first, step_ns=step_ns).estimate()
+        lead = faster.between(lane, first, step_ns).estimate(confidence)
         return bool(lead and lead.low > 1)
 
     ranked = best_first(contest)

@@ -1,5 +1,6 @@
 """Where to pin client and server, judged from results that differ only in their placement."""
 
+import math
 import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -79,7 +80,7 @@ def standings(group: Sequence[Result], step_ns: float = 0) -> list[Standing]:
         classes.setdefault(class_name(result), []).append(result)
     middle = {name: statistics.median(map(ranking.headline, classes[name])) for name in classes}
     order = sorted(classes, key=middle.__getitem__, reverse=not group[0].headline.lower_is_better)
-    confidence = 1 - (1 - stats.CONFIDENCE) / max(len(order) - 1, 1)
+    confidence = stats.each_of(math.comb(len(order), 2))
 
     def level(name: str) -> bool:
         lead = faster.between_places(classes[name], classes[order[0]], step_ns).estimate(confidence)

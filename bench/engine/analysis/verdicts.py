@@ -18,8 +18,7 @@ def choices(scope: Scope) -> Iterator[str]:
     """A clause for each outcome of its contests."""
     outcomes: dict[tuple[tuple[str, ...], str | None, str], list[Verdict]] = {}
     contests = _contests(scope)
-    for contest in contests:
-        judged = ranking.judge(contest, scope.step_ns)
+    for contest, judged in zip(contests, ranking.judge_all(contests, scope.step_ns), strict=True):
         level = tuple(sorted(map(scope.lane, (judged.ranked[0], *judged.rivals))))
         who = "beat" if judged.rivals_lead else f"{scope.lane(judged.ranked[0])} beats"
         ahead = f", and {who} the rest" * (1 < len(level) < len(contest))

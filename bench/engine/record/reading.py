@@ -40,6 +40,22 @@ def load(path: Path) -> Record:
         raise UsageError(f"{path}: {error}".partition("\n")[0], _REMEDY) from None
 
 
+def find_runs(path: Path) -> list[Path]:
+    """The records that a path names: one run, or a folder of runs' folders and JSON files."""
+    try:
+        if not path.is_dir() or (path / "run.json").exists():
+            return [path]
+        entries = sorted(each for each in path.iterdir() if not each.name.startswith("."))
+        files = [each / "run.json" if each.is_dir() else each for each in entries]
+        # A link such as `latest` is no further run.
+        found = {it.resolve(): it for it in files if it.suffix == ".json" and it.is_file()}
+    except OSError as error:
+        raise UsageError(f"cannot read {error.filename}: {error.strerror}.", _REMEDY) from None
+    if not found:
+        raise UsageError(f"{path} has no run.json, and no folder in it has one.", _REMEDY)
+    return list(found.values())
+
+
 def from_json(data: dict[str, Any]) -> Record:
     results = [_gathered(each, place) for place, each in enumerate(data["results"])]
     record = msgspec.convert(data | {"results": results}, Record)

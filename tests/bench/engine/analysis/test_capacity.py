@@ -63,6 +63,6 @@ def test_an_answer_at_depth_1_says_so():
 
 def test_capacities_are_compared_only_under_the_same_limit():
     old = judged([found("shm", 14_210)])
-    (change,) = compare(old, judged([found("shm", 9000)])).changes
+    (change,) = compare([old], [judged([found("shm", 9000)])]).changes
     assert (change.figure.name, change.verdict) == ("capacity", WORSE)
-    assert not compare(old, judged([found("shm", 9000, limit_ns=200_000)])).changes
+    assert not compare([old], [judged([found("shm", 9000, limit_ns=200_000)])]).changes

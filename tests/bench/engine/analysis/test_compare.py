@@ -1,75 +1,119 @@
-import math
-import random
-
 import made_records as made
 import pytest
 from support import ROOT
 
-from lanebench.bench.engine.analysis.compare import compare
+from lanebench.bench.engine.analysis import compare as comparing
+from lanebench.bench.engine.analysis.compare import CANNOT_TELL, OVER, WITHIN, compare_variants
+from lanebench.bench.engine.analysis.faster import Noise
 from lanebench.bench.engine.record import reading
 from lanebench.bench.engine.record.figures import CPU, FIGURES, P50, P99
 
 NEAR, FAR = 110, 480
-CASES = [(name, size) for name in made.COSTS for size in (64, 4096, 65536, 2**20)]
+SIDES = (("OLD", 1000), ("NEW", 3000))
 
 
-def default_run(rng, moving):
-    """Twelve cases, each as a function of its true slowdown.
-
-    Runs differ by 2% for shm and 3% for sockets. Trials vary by 2 to 8%, and a noisier run has
-    more of them, as it stops at its precision. One trial in fifty stalls.
-    """
-    trials, whole = rng.randint(5, 15), rng.gauss(0, 0.01)
-    met = rng.choices([[NEAR], [FAR], [NEAR, FAR]], (2, 1, 3) if moving else (1, 0, 0), k=trials)
-    floors = sorted({f for each in met for f in each}, key=lambda f: -sum(f in e for e in met))
-    floors = {each: each * rng.gauss(1, 0.02) for each in floors}
-
-    def case(name, size):
-        fixed, each = made.COSTS[name]
-        level = math.log(fixed + each * size) + whole + rng.gauss(0, 0.01 + 0.01 * (name != "shm"))
-        noise = rng.uniform(0.02, min(0.08, 0.02 * math.sqrt(trials)))
-        logs = [level + rng.gauss(0, noise) + (rng.random() < 0.02) for _ in met]
-        bands = {
-            floors[floor]: [
-                math.exp(log + rng.gauss(0, 0.01)) * (1 if floor == NEAR else 3) * (floor in seen)
-                for log, seen in zip(logs, met, strict=True)
-            ]
-            for floor in floors
-        }
-        return lambda factor: made.banded(
-            {floor: [factor * each or None for each in times] for floor, times in bands.items()},
-            intervals=False,
-            transport=name,
-            size_bytes=size,
-        )
-
-    return [case(*each) for each in CASES]
+def compare(old, new, on=()):
+    return comparing.compare([old], [new], on)
 
 
-# It takes the long run to show one false alarm in 40. The short one leaves room for chance.
-@pytest.mark.parametrize(
-    ("runs", "most_alarms"), [(30, 3), pytest.param(1000, 25, marks=pytest.mark.full)]
-)
-@pytest.mark.parametrize("moving", [False, True])
-def test_the_gate_catches_a_fifth_and_seldom_cries_wolf(moving, runs, most_alarms):
-    rng, alarms, caught, blind = random.Random(1), 0, 0, 0
-    old = made.record(case(1) for case in default_run(rng, moving))
-    for _ in range(runs):
-        cases = default_run(rng, moving)
-        new, slow = (made.record(case(factor) for case in cases) for factor in (1, 1.2))
-        gate = compare(old, new).gate(0.05)
-        alarms += bool(gate.regressions)
-        blind += bool(gate.blind)
-        # Each case counts alone, as if it were the only one that slowed.
-        caught += len(compare(old, slow).gate(0.05).regressions)
-        old = new
-    assert alarms + blind <= most_alarms
-    assert caught >= runs * len(CASES) * 19 / 20
+def runs(*times_ns, **keys):
+    return [made.record([made.result(each, **keys)]) for each in times_ns]
+
+
+def warned(code):
+    return {"warnings": [{"code": code, "message": "It was disturbed."}]}
 
 
 def change(old, new, *on):
     (found,) = compare(made.record([old]), made.record([new]), on).changes
     return found
+
+
+def exceeds(found, share):
+    return found.against(share) == OVER
+
+
+def test_one_run_a_side_shows_only_what_drift_cannot_explain():
+    small, large = (change(made.result(1000, 30), made.result(ns, 30)) for ns in (1250, 1500))
+    assert (small.verdict, small.against(0.05)) == (CANNOT_TELL, CANNOT_TELL)
+    assert exceeds(large, 0.05) and large.tested.noise is Noise.ALLOWANCE
+
+
+@pytest.mark.parametrize("news", [(1100, 1110, 1090, 1095, 1105), (1100,)])
+def test_several_runs_are_judged_by_their_own_spread(news):
+    (steady,) = comparing.compare(runs(1000, 1010, 990, 1005, 995), runs(*news)).changes
+    assert exceeds(steady, 0.05) and steady.tested.noise is Noise.RUNS
+    assert (steady.values, steady.ratio.value) == ((1000, 1100), pytest.approx(1.1))
+    (loose,) = comparing.compare(runs(1000, 1300, 800, 1150, 900), runs(*news)).changes
+    assert loose.verdict == CANNOT_TELL
+
+
+def test_two_runs_that_disagree_widen_the_allowance():
+    assert comparing.compare(runs(1000, 1010), runs(1600, 1610)).gate(0.05).regressions
+    assert not comparing.compare(runs(700, 1400), runs(1600, 1610)).gate(0.05).regressions
+
+
+def test_runs_are_compared_in_the_band_that_most_of_both_met():
+    old = runs(200, 202, 198, floor_ns=NEAR) + runs(700, floor_ns=FAR)
+    new = runs(700, 710, floor_ns=FAR) + runs(260, 262, 258, floor_ns=NEAR)
+    (found,) = comparing.compare(old, new).changes
+    assert exceeds(found, 0.05) and found.values == (200, 260)
+
+
+@pytest.mark.parametrize("side", ["OLD", "NEW"])
+@pytest.mark.parametrize(
+    ("code", "doubted"),
+    [("busy_cpu", "p50 p99"), ("throttled", "p50 p99"), ("steal_time", "p99"), ("inplace", "")],
+)
+def test_a_figure_in_doubt_gets_no_verdict(side, code, doubted):
+    old, new = (runs(ns, **warned(code) if it == side else {}) for it, ns in SIDES)
+    comparison = comparing.compare(old, new, [P50, P99])
+    withheld = [each.figure.name for each in comparison.changes if each.verdict == CANNOT_TELL]
+    assert withheld == doubted.split()
+    assert [why for _, why in comparison.gate(0.05).blind] == [
+        f"the warning {code} puts {side}'s {name} in doubt" for name in withheld
+    ]
+
+
+def test_a_disturbed_run_among_several_is_left_out():
+    new = runs(1000, 1010, 990) + runs(9000, 9000, **warned("busy_cpu"))
+    (found,) = comparing.compare(runs(1000, 1010, 990), new).changes
+    assert (found.values, found.note) == ((1000, 1000), "busy_cpu left out 2 of NEW's 5 runs")
+
+
+def test_latency_is_in_doubt_only_if_both_sides_fell_behind():
+    def paced(time_ns, carried):
+        return made.result(time_ns, rate=1000.0, ops_per_s=carried)
+
+    assert exceeds(change(paced(1000, 1000), paced(9e6, 500)), 0.05)
+    assert "fell behind" in change(paced(1e6, 500), paced(9e6, 500)).note
+
+
+def test_one_failure_among_several_runs_is_a_regression_unless_old_failed_too():
+    sound, failed = runs(1000, 1010, 990), [made.record([made.failure("corrupt")])]
+    assert comparing.compare(sound, sound + failed).gate(0.05).regressions
+    assert comparing.compare(failed + sound, sound + failed).gate(0.05).passed
+
+
+def variants(*factors, **keys):
+    baseline = made.banded({100: [1000] * len(factors)})
+    return compare_variants([(baseline, made.banded({100: [1000 * f for f in factors]}, **keys))])
+
+
+@pytest.mark.parametrize(
+    ("factors", "outcome", "passed", "settled"),
+    [
+        ([1.06, 1.05] * 5, OVER, False, True),
+        ([1.06, 1.05] * 2, OVER, False, False),
+        ([1.02, 1.01] * 5, WITHIN, True, True),
+        ([1.25, 0.9] * 5, CANNOT_TELL, False, False),
+        ([1.1, 0.9] * 5, CANNOT_TELL, True, False),
+    ],
+)
+def test_a_variant_against_a_limit_of_3_percent(factors, outcome, passed, settled):
+    comparison = variants(*factors, **warned("busy_cpu"))
+    assert comparison.changes[0].against(0.03) == outcome
+    assert (comparison.gate(0.03).passed, comparison.settled(0.03)) == (passed, settled)
 
 
 def test_another_band_is_no_regression_and_no_pass():
@@ -85,38 +129,40 @@ def test_headlines_from_different_bands_are_compared_in_a_common_one():
     assert (found.slowdown.value, found.values) == (1, (700, 700)) and "480 ns" in found.note
 
 
-@pytest.mark.parametrize("factor", [1.2, 2])
+@pytest.mark.parametrize("factor", [1.6, 2])
 def test_a_regression_in_one_band_is_not_voted_away(factor):
     old = made.banded({NEAR: [200] * 12, FAR: [700] * 4})
     found = change(old, made.banded({NEAR: [200] * 12, FAR: [700 * factor] * 4}))
-    assert found.exceeds(0.05) and found.slowdown.value == pytest.approx(factor)
+    assert exceeds(found, 0.05) and found.slowdown.value == pytest.approx(factor)
     assert found.values == (700, 700 * factor)
 
 
 def test_a_floor_within_the_band_excuses_only_a_lane_that_could_follow_it():
     def slowed(time_ns):
-        return change(made.result(time_ns), made.result(1.25 * time_ns, floor_ns=125))
+        return change(made.result(time_ns), made.result(1.5 * time_ns, floor_ns=125))
 
-    assert not slowed(170).exceeds(0.05)
-    assert slowed(50_000).exceeds(0.05)
+    assert not exceeds(slowed(170), 0.05)
+    assert exceeds(slowed(50_000), 0.05)
 
 
 def test_a_change_within_the_limit_passes_however_sure():
-    found = change(made.result(1000, 200), made.result(1450, 200))
-    assert found.verdict == "worse" and found.exceeds(0.3) and not found.exceeds(0.5)
+    found = change(made.result(1000, 200), made.result(2000, 200))
+    assert found.verdict == "worse" and exceeds(found, 0.5) and found.against(1.6) == WITHIN
 
 
 def test_each_named_figure_is_judged():
     new = made.result()
     for trial in new.trials:
-        trial.latency_ns.p99 *= 2
+        trial.latency_ns.p99 *= 3
     changes = compare(made.record([made.result()]), made.record([new]), [P50, P99, CPU]).changes
-    assert [each.exceeds(0.05) for each in changes] == [False, True, False]
+    assert [exceeds(each, 0.05) for each in changes] == [False, True, False]
 
 
 def test_a_lower_rate_is_worse():
     found = change(made.result(1000, workload="stream"), made.result(2000, workload="stream"))
     assert found.figure.name == "ops_per_s" and found.slowdown.value == pytest.approx(2)
+    assert found.ratio.value == pytest.approx(found.values[1] / found.values[0])
+    assert found.ratio.low < 0.5 < found.ratio.high < 1
 
 
 def test_a_percentile_needs_its_operations():
@@ -126,7 +172,7 @@ def test_a_percentile_needs_its_operations():
 
 
 def test_a_case_without_the_named_figure_keeps_its_headline():
-    assert change(made.result(), made.result(2000), FIGURES["keys_per_s"]).exceeds(0.05)
+    assert exceeds(change(made.result(), made.result(2000), FIGURES["keys_per_s"]), 0.05)
 
 
 @pytest.mark.parametrize(
@@ -160,7 +206,7 @@ def test_noise_does_not_let_a_glaring_slowdown_pass():
         runs = (made.banded({100: [by * 500, by * 1000, by * 2000]}) for by in (1, factor))
         return compare(*(made.record([each]) for each in runs)).gate(0.05)
 
-    assert gate(1.2).passed and gate(1.2).doubtful
+    assert gate(1.2).passed and gate(1.2).unsure
     assert not gate(3).regressions and "too noisy" in gate(3).blind[0][1]
 
 
@@ -187,6 +233,21 @@ def test_cases_match_on_what_the_user_set():
     assert not matched([{}], [{"rate": 1000.0}])
     assert matched([{"trace": "/a/t.csv"}], [{"trace": "/b/t.csv"}])
     assert not matched([{"trace": "/a/t.csv"}], [{"trace": "/a/u.csv"}])
+
+
+@pytest.mark.parametrize(
+    ("setting", "field", "counts"),
+    [
+        ("trace", "trace_file", {"messages": 9, "bytes": 99, "largest_bytes": 9, "span_s": None}),
+        ("keys", "keys_file", {"lookups": 9, "distinct": 5, "empty": 0}),
+    ],
+)
+def test_records_of_different_files_do_not_match(setting, field, counts):
+    def read(path, **facts):
+        return [{setting: path, field: counts | facts}]
+
+    assert matched(read("t.csv"), read("t.csv"))
+    assert not matched(read("t.csv"), read("t.csv", messages=8, lookups=8))
 
 
 def test_a_setting_that_one_version_lacks_parts_cases_only_if_it_was_changed():

@@ -5,6 +5,7 @@ import made_records as made
 import pytest
 
 from lanebench.bench.engine.analysis import faster, ranking
+from lanebench.bench.engine.record.figures import OPS, P50
 
 
 def lanes(rng, factor, **keys):
@@ -18,28 +19,43 @@ def test_turns_tell_apart_what_separate_trials_cannot():
     paired = faster.between(*lanes(random.Random(1), 1.1)).estimate()
     assert 1.05 < paired.low < 1.1 < paired.high < 1.15
     assert faster.between(*lanes(random.Random(1), 1.1, first_number=6)).estimate().low < 1
-    assert faster.between(*lanes(random.Random(1), 1.1), one_run=False).estimate().low < 1
+    one, other = lanes(random.Random(1), 1.1)
+    assert faster.between_runs([one], [other], P50).estimate().low < 1
 
 
-@pytest.mark.parametrize("first_number", [0, 100], ids=["paired", "unpaired"])
-def test_intervals_hold_the_truth_19_times_in_20(first_number):
-    rng, held = random.Random(2), 0
-
-    def lane(time_ns, first):
-        times = [time_ns * rng.lognormvariate(0, 0.05) for _ in range(6)]
-        return made.banded({100: times}, first_number=first, intervals=False)
-
-    for _ in range(500):
-        found = faster.between(lane(1200, first_number), lane(1000, 0)).estimate()
-        held += found.low < 1.2 < found.high
-    assert 460 <= held <= 490
+@pytest.mark.parametrize(("steady", "factor"), [(4, 2), (11, 1.05)])
+def test_a_stalled_trial_does_not_hide_a_lead(steady, factor):
+    stalled = made.banded({100: [90_000] + [1000] * steady})
+    found = faster.between(made.result(1000 * factor, steady + 1), stalled).estimate()
+    assert 1 < found.low < factor < found.high
 
 
-@pytest.mark.parametrize("one_run", [True, False])
-def test_a_stalled_trial_does_no_harm(one_run):
-    stalled = made.banded({100: [990, 1000, 1010, 1000, 90_000]})
-    found = faster.between(made.result(1200), stalled, one_run=one_run).estimate()
-    assert 1.1 < found.low < 1.2 < found.high < 1.3
+@pytest.mark.parametrize("lost", [[5830, 5880], [7500]])
+def test_the_trials_that_a_lane_lost_count_against_it(lost):
+    times_ns = [4500, 4480, 4520, 4510][: 5 - len(lost)] + lost
+    assert not ranking.judge([made.banded({100: times_ns}), made.banded({100: [5000] * 5})]).clear
+
+
+def test_a_rate_counts_the_blocks_that_stalled():
+    steady, stalling = (made.result(1000, 10, workload="stream") for _ in "ab")
+    for trial in stalling.trials:
+        trial.blocks[0] /= 5
+        trial.ops_per_s *= 0.8
+    assert faster.between(stalling, steady).estimate().value == pytest.approx(1.25)
+    assert faster.between_variants(stalling, steady, OPS).estimate().low > 1.2
+
+
+def test_variants_use_the_trials_of_every_band():
+    def variant(by):
+        return made.banded({100: [by * 200] * 2 + [None] * 2, 500: [None] * 2 + [by * 900] * 2})
+
+    found = faster.between_variants(variant(1.06), variant(1), P50).estimate()
+    assert 1.05 < found.low < 1.06 < found.high < 1.07
+
+
+def test_variants_on_other_cpus_are_compared_though_their_floors_differ():
+    found = faster.between_variants(made.result(3000, floor_ns=500), made.result(), P50)
+    assert found.estimate().value == pytest.approx(3)
 
 
 def test_two_trials_show_nothing():
@@ -49,7 +65,7 @@ def test_two_trials_show_nothing():
 
 def test_a_trial_that_met_two_bands_counts_once():
     twice = made.banded({100: [200, 200], 500: [900, 900]})
-    assert faster.between(twice, twice).overall is None
+    assert faster.between(twice, twice).lack and faster.between_variants(twice, twice, P50).lack
 
 
 def test_trials_whose_floor_moved_show_nothing():

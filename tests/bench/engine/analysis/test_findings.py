@@ -150,7 +150,8 @@ def test_each_percentile_needs_its_own_count():
         ({"stopped_by": "max-time", "precision": 0.01}, "1 case short of --precision 1%", True),
         (
             {"ci95": {"p50_ns": (980, 1020)}},
-            "±2%, at 95% confidence over 5 trials. The run stopped at --repeat 5",
+            "±2%, at 95% confidence over this run's 5 trials. Another run can differ by more, "
+            "because hosts drift. The run stopped at --repeat 5",
             False,
         ),
         ({"trials": 1}, "needs 3 trials. Use --repeat 3", True),

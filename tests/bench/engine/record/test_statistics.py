@@ -1,5 +1,4 @@
 import math
-import random
 import statistics
 
 import pytest
@@ -44,17 +43,20 @@ def interval(values, step=0):
     return stats.interval(values, statistics.median(values), step)
 
 
-@pytest.mark.parametrize("count", [3, 5, 12])
-def test_intervals_cover_the_truth_as_often_as_they_claim(count):
-    rng = random.Random(count)
-    found = [
-        interval([100 * rng.lognormvariate(0, 0.3) for _ in range(count)]) for _ in range(2000)
-    ]
-    assert 0.93 < sum(low <= 100 <= high for low, high in found) / 2000 < 0.98
+def test_one_stalled_trial_in_a_dozen_does_not_widen_an_interval():
+    assert interval([100, 101, 99, 100, 102, 900] + [100] * 6) == pytest.approx((100, 100), abs=1)
 
 
-def test_one_stalled_trial_does_not_widen_an_interval():
-    assert interval([100, 101, 99, 100, 102, 100, 900]) == pytest.approx((100, 100), abs=3)
+def test_trials_that_drift_are_trusted_less_than_the_same_ones_shuffled():
+    rising, shuffled = (stats.mean_of(it) for it in (range(8), (3, 7, 0, 5, 2, 6, 1, 4)))
+    assert rising.value == shuffled.value and rising.margin() > 1.5 * shuffled.margin()
+
+
+def test_one_narrow_interval_does_not_end_a_run():
+    values = [100, 104, 96, 103, 100]
+    low, high = interval(values)
+    assert high - low < 10 and not stats.stays_within(values, 0.05)
+    assert stats.stays_within([*values, 100], 0.05)
 
 
 def test_a_coarse_clock_is_no_proof_of_precision():

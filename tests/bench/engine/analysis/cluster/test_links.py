@@ -99,7 +99,7 @@ def test_limits_and_compare_bind_every_link():
     healthy, slow, dead = (surveyed(4, {(1, 2): fault}) for fault in ({}, HALF, DEAD))
     (limit,) = read_requirements("bytes_per_s>900MB/s")
     assert [limit.judge([each]).met for each in (healthy, slow, dead)] == [True, False, False]
-    (change,) = compare.compare(Record(results=[healthy]), Record(results=[dead])).changes
+    (change,) = compare.compare([Record(results=[healthy])], [Record(results=[dead])]).changes
     assert change.verdict == compare.WORSE
     assert surveyed(2, {(0, 1): DEAD, (1, 0): DEAD}).status == "timeout"
 
