@@ -18,6 +18,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="make peers PEERS=", description=benchmarks.__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(names))
     parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--runs", type=int, help="for the benchmarks that count wrong verdicts")
     parser.add_argument("--cpus", metavar="CLIENT,SERVER")
     arguments = parser.parse_args()
     for name in set(arguments.names) - set(names):
@@ -26,7 +27,7 @@ def main() -> None:
     if arguments.cpus:
         (client,), (server,) = CPUS.read(arguments.cpus)[0]
         pair = client, server
-    bench = Bench(pair, arguments.rounds)
+    bench = Bench(pair, arguments.rounds, arguments.runs)
     for name in arguments.names or names:
         try:
             importlib.import_module(f"{benchmarks.__name__}.{name}").run(bench)

@@ -62,6 +62,8 @@ class Outcome:
 class Bench:
     cpus: tuple[int, int]
     rounds: int
+    #: How many runs a benchmark of error rates makes. If None, as many as its target names.
+    runs: int | None = None
     outcomes: list[Outcome] = field(default_factory=list)
 
     def result(self, **settings: object) -> Mapping[str, Any]:
