@@ -1,87 +1,92 @@
-"""Delimited text: gives Arrow the lines that are data, and accounts for the others."""
+"""Delimited text. Arrow parses the lines that are data, and the others are accounted for."""
 
 import re
 import string
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
+from lanebench.bench.inputs.cells import Cells, Strings, joined
 from lanebench.bench.inputs.files import problem
-from lanebench.bench.inputs.layout import NO_SEPARATOR, find_header, find_separator, split
-from lanebench.bench.inputs.table import SAMPLE_ROWS, Cells, IsHeader, Strings, Table
-
-#: Each gives the places of some rows, and their columns.
-Batches = Iterator[tuple[Cells, list[Any]]]
+from lanebench.bench.inputs.layout import NO_SEPARATOR, find_layout, find_separator, is_value, split
+from lanebench.bench.inputs.table import MAX_COLUMNS, SAMPLE_ROWS, Hints, Table, no_data, too_wide
 
 MAX_QUOTED_LINES = 10_000
 
+#: The lines that are no data, by the name that the summary gives them.
 _SKIPPED = {
     "blank": '[\\s,;|"\xa0]*',
-    # Rules, fences and row counts, as Markdown and database shells draw them.
-    "decoration": r'[\s|+:,;]*[-=][-=\s|+:,;]*|\(\d+ rows?\)\s*|```\w*\s*|"?sep=."?\s*',
-    "comment": r"#([^A-Z].*|[A-Z]+([^A-Z/!?].*)?|)",  # a spreadsheet's #N/A and #REF! are values
+    # These are rules, fences and counts of rows, as Markdown and database shells draw them.
+    "decoration": r'[-=\s|+:,;]*(--|==)[-=\s|+:,;]*|\(\d+ rows?\)\s*|```\w*\s*|"?sep=."?\s*',
+    # Without the space it could be a key, such as a hashtag or a colour.
+    "comment": r"#+( .*)?",
 }
 _TOTAL = r'(?i)"?((grand |sub)?totals?|sum|average|mean):?"? *'
 _OPENS_QUOTE = re.compile(r'(^|^([^#].*)?[,;\t|]) *"([^"]|"")*$')
 _QUOTE = "a quote is misplaced or never closed in {}.", 'Close it; write "" for a quote in a cell.'
 
 
-def joined(lines: Strings) -> Any:
-    whole = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")
-    return pa.BufferReader(whole[0].as_buffer().to_pybytes() + b"\n")
+def open_delimited(path: Path, blocks: Iterator[Cells], hints: Hints) -> Table:
+    first = next(blocks := _records(blocks))
+    separator, rows, places = _first_rows(first, hints)
+    if not rows:
+        raise no_data(path)
+    titles, width, has_header, is_doubtful = find_layout(rows, hints)
+    top, line, data = rows[titles], places[titles], rows[titles + has_header :]
+    if width > MAX_COLUMNS:
+        raise too_wide(path)
+    if not data:
+        raise problem(path, line, "no data follows the header.", "Add at least one row.")
+    between, skipped = re.escape(separator), dict(_SKIPPED)
+    # Files that were joined repeat their header. Among single words, the same word is a key.
+    if has_header and (width > 1 or all(is_value(row[0]) for row in data if row != top)):
+        skipped["header"] = between.join(f' *"?{re.escape(name)} *"? *' for name in top)
+        data = [row for row in data if row != top] or data
+
+    def read(indices: Sequence[int]) -> Iterator[list[Cells]]:
+        last = first[:0]
+        for lines in chain([first], blocks):
+            lines = table.without(lines, (lines.places == line) & has_header, "header")
+            odd = lines.places < line
+            # Patterns are slow, and of the lines to skip only a header can start with a digit.
+            if (has_header and is_value(top[0])) or not lines.has_at(0, string.digits).all():
+                odd |= lines.match("|".join(skipped.values()))
+            rest = lines[odd]
+            for reason, pattern in {**skipped, "title": ".*"}.items():
+                rest = table.without(rest, rest.match(pattern), reason)
+            if not odd.all():
+                last = lines[~odd] if odd.any() else lines
+                yield [last.written(text) for text in _parse(last, separator, width, indices)]
+        is_total = last[-1:].match(f"{_TOTAL}{between}.*") & (width > 1)
+        last[-1:].refuse(is_total, "{} is a summary, not data.", "Remove it.")
+
+    sample = [[row[n] if n < len(row) else "" for row in data] for n in range(width)]
+    table = Table(path, read, sample, top if has_header else None, line, top * is_doubtful or None)
+    return table
 
 
-def read_delimited(table: Table, blocks: Iterator[Cells], is_header: IsHeader) -> Batches:
-    last = first = next(blocks := _records(blocks))
-    skips = dict(_SKIPPED)
-    start = first[~first.match(f"{skips['blank']}|{skips['decoration']}")][:SAMPLE_ROWS]
-    texts, comments = start.text.to_pylist(), start.match(skips["comment"])
-    if comments[len(texts) // 2 :].all():  # then they are hashtags or colours
-        comments[:], _ = False, skips.pop("comment")
-    separator = find_separator(start[~comments].text.to_pylist(), is_header, table.within)
-    rows, places = [], []
+def _first_rows(lines: Cells, hints: Hints) -> tuple[str, list[list[str]], list[int]]:
+    """Returns the separator, the cells of the first rows, and the line of each row."""
+    start = lines[~lines.match(f"{_SKIPPED['blank']}|{_SKIPPED['decoration']}")]
+    comments = start.match(_SKIPPED["comment"])
+    end = int(comments.argmin()) + SAMPLE_ROWS if len(start) else 0
+    start, comments = start[:end], comments[:end]
+    separator = find_separator(start[~comments].text.to_pylist(), hints)
+    rows, places, texts = [], [], start.text.to_pylist()
     for n, text in enumerate(texts):
-        # numpy.savetxt writes its header as a comment.
-        bare = text.lstrip("# ") if comments[n] and text[1:2] != separator.strip() else text
-        cells = split(bare, separator)
-        if any(cells) and (not comments[n] or (comments[:n].all() and is_header(cells))):
+        cells = split(text.lstrip("# ") if comments[n] else text, separator)
+        # numpy.savetxt writes its header as a comment, just above the numbers.
+        is_above = n == comments.argmin() - 1 and any(map(is_value, split(texts[n + 1], separator)))
+        is_header = is_above and hints.header is not False and hints.is_header(cells)
+        if any(cells) and (is_header or not comments[n]):
             rows.append(cells)
             places.append(int(start.places[n]))
-    if not rows:
-        return
-    titles, headed, width = find_header(rows, is_header)
-    table.line, between = places[titles], re.escape(separator)
-    if headed and len(rows) == titles + 1:
-        raise problem(
-            table.path, table.line, "no data follows the header.", "Add at least one row."
-        )
-    if headed:
-        table.header = rows[titles]
-        skips["header"] = between.join(f' *"?{re.escape(name)} *"? *' for name in table.header)
-    wide = any(any(row[1:]) for row in rows[titles:])
-    notes = wide and separator in "\t;|," and " " not in rows[titles + headed][0]
-    note = [rf" *[^\s{between}]+ +[^\s{between}][^{between}]*({between} *)+"] * notes
-    numbered = headed and rows[titles][0][:1].isdigit()
-    for lines in chain([first], blocks):
-        lines = table.without(lines, (lines.places == table.line) & headed, "header")
-        # Patterns are slow. Only a note or the header starts with a digit and is not data.
-        odd = lines.places < table.line
-        if numbered or not lines.has_at(0, string.digits).all() or (notes and lines.holds(" ")):
-            odd |= lines.match("|".join([*skips.values(), *note]))
-        rest = lines[odd]
-        for reason, pattern in skips.items():
-            rest = table.without(rest, rest.match(pattern), reason)
-        rest.refuse(rest.places > table.line, "{} is a note, not data.", "Remove it.")
-        table.without(rest, rest.places < table.line, "title")
-        if not odd.all():
-            yield (last := lines[~odd] if odd.any() else lines), _parse(last, separator, width)
-    is_total = last[-1:].match(f"{_TOTAL}{between}.*") & (width > 1)
-    last[-1:].refuse(is_total, "{} is a summary, not data.", "Remove it.")
+    return separator, rows, places
 
 
 def _records(blocks: Iterator[Cells]) -> Iterator[Cells]:
@@ -105,32 +110,35 @@ def _records(blocks: Iterator[Cells]) -> Iterator[Cells]:
         yield lines
 
 
-def _parse(lines: Cells, separator: str, width: int) -> list[Any]:
-    text = lines.text
-    if width == 1 and not lines.holds(f'"{separator}'):
-        return [pa.chunked_array([text])]
-    if separator == "::":  # Arrow takes one character
+def _parse(lines: Cells, separator: str, width: int, indices: Sequence[int]) -> list[Strings]:
+    """Spaces around a cell are dropped, but those inside its quotes are kept."""
+    text, has_quotes = lines.text, lines.holds('"')
+    if separator == NO_SEPARATOR and not has_quotes:
+        return [pc.utf8_trim_whitespace(text)] * len(indices)
+    if separator == "::":  # Arrow takes only one character.
         text, separator = pc.replace_substring(text, "::", NO_SEPARATOR), NO_SEPARATOR
+    between, quoted = re.escape(separator), '"(?:[^"]|"")*"'
+    cell = f'(?:{quoted}|[^"{between}][^{between}]*|)'
     if separator == " ":
-        text = pc.binary_join(pc.split_pattern_regex(pc.ascii_trim_whitespace(text), " +"), " ")
-    between = re.escape(separator)
-    cell = f'(?:"(?:[^"]|"")*"|[^"{between}][^{between}]*|)'
-    if lines.holds('"'):
-        if separator != " " and lines.match(f'.*({between} +"|" +({between}|$)).*| +".*').any():
-            text = pc.replace_substring_regex(text, f'(^|{between}) +"', r'\1"')
-            text = pc.replace_substring_regex(text, f'" +({between}|$)', r'"\1')
+        text = pc.replace_substring_regex(pc.ascii_trim_whitespace(text), f"({cell} ) *", r"\1")
+    elif has_quotes and lines.match(rf"(.*{between})?[\s\xa0].*|.*[\s\xa0]({between}.*)?").any():
+        space = rf"[^\S{between}]*"
+        padded = f"{space}({quoted}|[^{between}]*?){space}({between}|$)"
+        text = pc.replace_substring_regex(text, padded, r"\1\2")
+    if has_quotes:
         lines.refuse(~lines.written(text).match(f"({cell}{between})*{cell}"), *_QUOTE)
     ends_empty = lines.has_at(-1, f"{separator}: ").any()
     if ends_empty and width < 100 and lines.match(f"([^{between}]*{between}){{{width},}} *").any():
         spare = f"^((?:{cell}{between}){{{width - 1}}}{cell})(?:{between} *)+$"
-        text = pc.replace_substring_regex(text, spare, r"\1")  # empty cells beyond the last column
+        text = pc.replace_substring_regex(text, spare, r"\1")  # Empty cells follow the last column.
     names, data = [str(index) for index in range(width)], joined(text)
+    wanted = {names[index]: "string" for index in indices}
     try:
         found = read_csv(
-            data,
-            ReadOptions(use_threads=False, block_size=data.size() + 1, column_names=names),
+            pa.BufferReader(data),
+            ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
             ParseOptions(delimiter=separator, newlines_in_values=True, ignore_empty_lines=False),
-            ConvertOptions(column_types=dict.fromkeys(names, "string")),
+            ConvertOptions(column_types=wanted, include_columns=[*wanted]),
         )
     except pa.ArrowInvalid as error:
         if not (ragged := re.search(r"Row #(\d+): Expected \d+ columns, got (\d+)", str(error))):
@@ -138,4 +146,5 @@ def _parse(lines: Cells, separator: str, width: int) -> list[Any]:
         cause = f"the row {{}} has {ragged[2]} cells, and the table has {width}."
         remedy = "Complete or remove the row, and quote any cell that holds the separator."
         raise lines.error(int(ragged[1]) - 1, cause, remedy) from None
-    return list(found.columns)
+    columns = [found[names[index]].combine_chunks() for index in indices]
+    return columns if has_quotes else [pc.utf8_trim_whitespace(each) for each in columns]

@@ -4,7 +4,7 @@ import re
 import sys
 from pathlib import Path
 
-from lanebench.bench.inputs.files import as_text, open_file, problem, shown
+from lanebench.bench.inputs.files import as_text, open_file, problem, shown, unpacked
 from lanebench.errors import UsageError
 
 MAX_JOB_CHARS = 262_144
@@ -18,14 +18,14 @@ _HINTS = {
 
 
 def read_job(path: Path) -> dict[str, object]:
-    """The settings, with keys in lower case and underscores, and values as TOML gives them."""
+    """Returns the settings, with names in lower case and underscores, and values from TOML."""
     if sys.version_info >= (3, 11):
         import tomllib
     else:
         import tomli as tomllib
 
-    with open_file(path := Path(path)) as file:
-        text = as_text(path, file).read(MAX_JOB_CHARS + 1)
+    with open_file(path := Path(path)) as file, as_text(path, unpacked(path, file)) as decoded:
+        text = decoded.read(MAX_JOB_CHARS + 1)
     if len(text) > MAX_JOB_CHARS:
         cause = f"a job file has at most {MAX_JOB_CHARS:,} characters."
         raise problem(path, None, cause, "Pass data with --keys or --trace.")

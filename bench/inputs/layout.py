@@ -1,18 +1,32 @@
-"""The separator, the titles and the header of delimited text, judged by its first lines."""
+"""Finds the separator, the titles and the header of delimited text in its first lines."""
 
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-from lanebench.bench.inputs.table import CODE, HEX, MISSING, QUANTITY, IsHeader, pattern_of
+from lanebench.bench.inputs.table import Hints
 
 MAX_TITLE_ROWS = 20
-NO_SEPARATOR = "\x1e"  # a character that text lacks
+#: The separator of a table with one column. It is a character that text lacks.
+NO_SEPARATOR = "\x1e"
+
+#: A number or a date, with any unit, a hexadecimal hash or a UUID. No column is named so.
+_VALUE = re.compile(r"[-+]?[.,]?\d.*|(?=.*\d)[0-9a-f-]{6,}", re.I | re.S)
+
+
+class Layout(NamedTuple):
+    #: How many rows stand above the table.
+    titles: int
+    width: int
+    has_header: bool
+    #: Whether the first row could be either a header or data.
+    is_doubtful: bool = False
 
 
 def split(line: str, separator: str) -> list[str]:
-    """One of the first lines, whose widths can differ, as Arrow's cannot."""
+    """Splits one of the first lines. Their widths can differ, which Arrow does not allow."""
     if separator == "::":
         return [cell.strip() for cell in line.split("::")]
     line = (line.strip() if separator == " " else line)[:65_536].replace("\n", " ")
@@ -25,16 +39,17 @@ def _usual_width(rows: Iterable[list[str]]) -> int:
     return max(counts, key=lambda width: (counts[width], width))
 
 
-def find_separator(lines: list[str], is_header: IsHeader, within: str = "") -> str:
-    """The one that splits most lines, and the most evenly. What parts the items `within` a cell
-    can part cells too only where those are quoted."""
-    within = "" if any('"' in line for line in lines) else within
-    if ":" not in within and 2 * sum(bool(re.match(r"\d+::", line)) for line in lines) >= max(
-        1, len(lines)
-    ):
-        return "::"  # as in MovieLens; user::7 is one key
+def find_separator(lines: list[str], hints: Hints) -> str:
+    """Returns the separator that splits most lines, and most evenly.
+
+    What separates the items within a cell can separate cells too only where those are quoted.
+    """
+    within = "" if any('"' in line for line in lines) else hints.within
+    movielens = sum(bool(re.match(r"\d+::", line)) for line in lines)  # user::7 is one key.
+    if ":" not in within and 2 * movielens >= max(1, len(lines)):
+        return "::"
     best, best_score = NO_SEPARATOR, 0
-    one_name = any(is_header([line.strip()]) for line in lines[:MAX_TITLE_ROWS])
+    one_name = any(hints.is_header([line.strip()]) for line in lines[:MAX_TITLE_ROWS])
     # The comma is late because it is also a decimal mark, and the space because it is also text.
     for separator in (each for each in "\t;|, " if each not in within):
         cut = [row for line in lines if len(row := split(line, separator)) > 1]
@@ -43,7 +58,7 @@ def find_separator(lines: list[str], is_header: IsHeader, within: str = "") -> s
         phrases = all(len(row) == 2 and row[1].isalpha() for row in cut)  # "4 KiB", "New York"
         if separator == " " and (best_score or phrases or one_name):
             continue
-        if separator == "|" and one_name and not any(map(is_header, cut[:MAX_TITLE_ROWS])):
+        if separator == "|" and one_name and not any(map(hints.is_header, cut[:MAX_TITLE_ROWS])):
             continue
         width = _usual_width(cut)
         if (score := len(cut) + sum(len(row) == width for row in cut)) > best_score:
@@ -51,40 +66,61 @@ def find_separator(lines: list[str], is_header: IsHeader, within: str = "") -> s
     return best
 
 
-def find_header(rows: list[list[str]], is_header: IsHeader) -> tuple[int, bool, int]:
-    """How many titles come first, whether a header follows them, and the number of columns."""
-    below = rows[min(len(rows) // 2, MAX_TITLE_ROWS) :]
-    width = _usual_width(below)
-    patterns = [pattern_of([row[n] for row in below if n < len(row)]) for n in range(width)]
+def find_layout(rows: list[list[str]], hints: Hints) -> Layout:
+    body = rows[min(len(rows) // 2, MAX_TITLE_ROWS) :]
+    width = _usual_width(body)
+    columns = [[row[n] for row in body if n < len(row) and row[n]] for n in range(width)]
+    of_values = [n for n, cells in enumerate(columns) if cells and all(map(is_value, cells))]
 
-    def is_text(cells: list[str]) -> bool:
-        """Whether it has words in every column that holds numbers or codes further down."""
-        numbered = re.fullmatch(r"(col|column|field|feature)_?\d+|[CV]1", cells[0])
-        if len(cells) == 1 and CODE.fullmatch(cells[0]) and not numbered:
+    def is_above_values(row: list[str]) -> bool:
+        """Tells whether it has words, and no value, where further down there are only values."""
+        cells = [row[n] for n in of_values if n < len(row) and row[n]]
+        return bool(cells) and not any(map(is_value, cells))
+
+    def is_title(row: list[str]) -> bool:
+        first = next(filter(None, row))
+        if is_value(first):
             return False
-        fits = [
-            any(each.fullmatch(cell) for each in (pattern, QUANTITY, HEX))
-            for cell, pattern in zip(cells, patterns, strict=False)
-            if pattern and cell.lower() not in MISSING
-        ]
-        return bool(fits) and not any(fits)
+        sparse = len(row) != width or 2 * sum(map(bool, row)) <= width
+        is_phrase = " " in first and not any(" " in each[0] for each in body[1:])
+        return sparse or is_phrase or is_above_values(row) or first.endswith(":")
 
-    def is_title(cells: list[str]) -> bool:
-        first = next(filter(None, cells))
-        if QUANTITY.fullmatch(first) or CODE.fullmatch(first):
-            return False
-        return 2 * sum(map(bool, cells)) <= width or len(cells) != width or " " in first
+    if hints.header is not False:
+        for index, row in reversed([*enumerate(rows[: MAX_TITLE_ROWS + 1])]):
+            # A key that happens to be a known name does not make titles of the keys above it.
+            is_own = row not in rows[:index] and all(map(is_title, rows[:index]))
+            if hints.is_header(row) and is_own:
+                return Layout(index, len(row), True)
+    # Without a known header below it, a row is a title only if it is too short to be data.
+    starts = enumerate(rows[: MAX_TITLE_ROWS + 1])
+    titles = next((n for n, row in starts if 2 * len(row) > width or not is_title(row)), 0)
+    first, *below = rows[titles:]
+    if hints.header is not None:
+        return Layout(titles, len(first) if hints.header else width, hints.header)
+    if is_above_values(first):
+        # In a single column, a word above numbers could also be a key such as "guest".
+        return Layout(titles, len(first), True, is_doubtful=width == 1)
+    return Layout(titles, width, False, is_doubtful=not _is_data(first, below))
 
-    for index, cells in reversed(list(enumerate(rows[: MAX_TITLE_ROWS + 1]))):
-        above = (is_title(row) or is_text(row) or row[0].endswith(":") for row in rows[:index])
-        if is_header(cells) and all(above):
-            return index, True, len(cells)
-    for index, cells in enumerate(rows[: min(MAX_TITLE_ROWS, len(rows) - 1)]):
-        # Without a header below it, a lone cell or a phrase above numbers is a title.
-        filled = sum(map(bool, cells))
-        lone = filled == 1 and (len(cells) < width or is_text(cells))
-        # "Exported, 2025-01-31" has a label where a number belongs, and little else.
-        label = 2 * filled < width and is_text(cells[:1])
-        if not ((lone or label) and is_title(cells)):
-            return index, is_text(cells), len(cells) if is_text(cells) else width
-    return min(MAX_TITLE_ROWS, len(rows) - 1), False, width
+
+def is_value(cell: str) -> bool:
+    return bool(_VALUE.fullmatch(cell))
+
+
+def _is_data(row: list[str], below: Sequence[list[str]]) -> bool:
+    """Tells whether some cell is no name, but a value or a code like those below it."""
+    columns = ([each[n] for each in below if n < len(each) and each[n]] for n in range(len(row)))
+    return any(map(is_value, row)) or any(map(_is_code_like, row, columns))
+
+
+def _is_code_like(cell: str, others: list[str]) -> bool:
+    def shares_shape(varying: str) -> bool:
+        return re.sub(varying, "0", cell) in {re.sub(varying, "0", each) for each in others}
+
+    if re.search("[@:/=|]", cell):  # It is like ann@example.com, or /images/logo.png.
+        return shares_shape(r"[\w.-]+")
+    if not re.search(r"\d", cell):
+        return False
+    # It is like user_7, or B00X4WHP5E.
+    is_token = cell.isalnum() and len(cell) >= 8 and {*map(len, others)} == {len(cell)}
+    return is_token or shares_shape(r"\d+")

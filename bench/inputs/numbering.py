@@ -1,89 +1,86 @@
-"""Numbers keys in the order of their first appearance (native/workloads/numbering.h)."""
+"""Numbers strings from 0, in the order of their first appearance. Equal ones get equal numbers.
 
-from collections.abc import Sequence
-from typing import Any
+Arrow's dictionary encoding does the work. For 10 million distinct strings, one dictionary would
+take most of a GiB, so a checksum deals the strings out to several that are built one at a time.
+"""
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from lanebench.bench.inputs.table import Strings
-from lanebench.native.bindings import ffi, lib
+from lanebench.bench.inputs.cells import Strings, bytes_of, edges_of
+from lanebench.units import MIB
 
-Words = NDArray[np.uint32]
-_FULLEST = 0.7
+Ids = NDArray[np.uint32]
+
+_SHARES = 32
+#: A share encodes the strings that wait in it once they take this much, and more than it knows.
+WAITING_BYTES = 6 * MIB
+
+
+def is_first(ids: Ids) -> NDArray[np.bool_]:
+    """Marks the first appearance of each id, given that they are numbered in that order."""
+    highest = np.maximum.accumulate(ids)
+    return np.append(True, highest[1:] > highest[:-1])[: len(ids)]
+
+
+class _Share:
+    """Numbers the strings of one checksum among themselves."""
+
+    def __init__(self) -> None:
+        self.known: Strings = pa.array([], pa.string())
+        self.ids: list[Ids] = [np.zeros(0, np.uint32)]
+        self._waiting: list[Strings] = []
+        self._waiting_bytes = 0
+
+    def add(self, text: Strings) -> None:
+        self._waiting.append(text)
+        self._waiting_bytes += text.nbytes
+        if self._waiting_bytes > max(WAITING_BYTES, self.known.nbytes):
+            self.encode()
+
+    def encode(self) -> None:
+        encoded = pa.concat_arrays([self.known, *self._waiting]).dictionary_encode()
+        self.ids.append(np.asarray(encoded.indices)[len(self.known) :].astype(np.uint32))
+        self.known, self._waiting, self._waiting_bytes = encoded.dictionary, [], 0
 
 
 class Numbering:
-    """The same value in two columns is two keys. With `bags` it also counts each cell's keys."""
-
-    def __init__(self, bags: bool) -> None:
-        self.lookups = self.empty = 0
-        self._ids: list[Words] = []
-        self._lengths: list[Words] | None = [] if bags else None
-        self._native = ffi.new("struct numbering *")
-        self._slots, self._starts = np.zeros(0, np.uint64), np.zeros(1, np.uint64)
-        self._text, self._columns = np.zeros(0, np.uint8), np.zeros(0, np.uint16)
+    def __init__(self) -> None:
+        self.count = 0
+        self._shares = [_Share() for _ in range(_SHARES)]
+        self._checksums = [np.zeros(0, np.uint8)]
 
     @property
-    def distinct(self) -> int:
-        return int(self._native.count)
+    def least_distinct(self) -> int:
+        """Counts the distinct strings that have been encoded. After `finish`, that is all."""
+        return sum(len(share.known) for share in self._shares)
 
-    def add(self, columns: Sequence[tuple[Strings, NDArray[Any]]]) -> None:
-        """Takes the keys and rows of each column, and keeps them row by row."""
-        keys = pa.concat_arrays([text for text, _ in columns])
-        starts = np.frombuffer(keys.buffers()[1], np.int32, len(keys) + 1, 4 * keys.offset)
-        rows = np.concatenate([rows for _, rows in columns])
-        homes = np.arange(len(columns), dtype=np.uint16).repeat([len(it) for it, _ in columns])
-        order = np.argsort(rows, kind="stable")
-        order = order[(np.diff(starts) > 0)[order]]
-        self.lookups += len(order)
-        self.empty += len(keys) - len(order)
-        if self._lengths is not None:
-            cells = (rows * len(columns) + homes)[order]
-            lengths = np.bincount(cells, minlength=(rows[-1] + 1) * len(columns))
-            self._lengths.append(lengths.astype(np.uint32).reshape(-1, len(columns)))
-        self._make_room(len(order), int(starts[-1]))
-        self._ids.append(ids := np.empty(len(order), np.uint32))
-        given = ffi.from_buffer(keys.buffers()[2]), _pointer(starts), _pointer(homes)
-        lib.number_keys(self._native, given, _pointer(order), len(order), _pointer(ids))
+    def add(self, text: Strings) -> None:
+        """None of the strings may be empty."""
+        if not len(text):
+            return
+        edges = edges_of(text)
+        sums = np.add.reduceat(bytes_of(text), edges[:-1] - edges[0], dtype=np.uint8) % _SHARES
+        self.count += len(text)
+        self._checksums.append(sums)
+        order, ends = sums.argsort(kind="stable"), np.bincount(sums, minlength=_SHARES).cumsum()
+        for share, rows in zip(self._shares, np.split(order, ends[:-1]), strict=True):
+            if len(rows):
+                share.add(text.take(rows))
 
-    def ids(self) -> Words:
-        if self._lengths is None:
-            return np.concatenate(self._ids)
-        homes, own = self._columns[: self.distinct], np.empty(self.distinct, np.uint32)
-        counts = np.bincount(homes)
-        firsts = (counts.cumsum() - counts).repeat(counts)
-        own[homes.argsort(kind="stable")] = np.arange(len(homes)) - firsts
-        return np.concatenate([own[ids] for ids in self._ids])
-
-    def bags(self) -> tuple[Words, Words] | None:
-        """As `KeyFile` has them."""
-        if self._lengths is None:
-            return None
-        lengths = np.concatenate(self._lengths)
-        distinct = np.bincount(self._columns[: self.distinct], minlength=lengths.shape[1])
-        return distinct.astype(np.uint32), lengths
-
-    def _make_room(self, keys: int, text_bytes: int) -> None:
-        native, most = self._native, self.distinct + keys + 1
-        if most > _FULLEST * len(self._slots):
-            slots = np.zeros(1 << int(most / _FULLEST).bit_length(), np.uint64)
-            lib.numbering_move(native, _pointer(slots), len(slots))
-            self._slots = slots
-        self._text = _grown(self._text, int(self._starts[self.distinct]) + text_bytes)
-        self._starts, self._columns = _grown(self._starts, most), _grown(self._columns, most)
-        native.text = ffi.from_buffer(self._text)
-        native.starts, native.columns = _pointer(self._starts), _pointer(self._columns)
-
-
-def _grown(array: NDArray[Any], least: int) -> NDArray[Any]:
-    if len(array) >= least:
-        return array
-    larger = np.empty(least * 3 // 2, array.dtype)
-    larger[: len(array)] = array
-    return larger
-
-
-def _pointer(array: NDArray[Any]) -> Any:
-    return ffi.from_buffer(f"{array.dtype.name}_t[]", array)
+    def finish(self) -> Ids:
+        """Returns the number of every string that was added."""
+        checksums = np.concatenate(self._checksums)
+        ids, firsts, distinct = np.empty(self.count, np.uint32), [], 0
+        for checksum, share in enumerate(self._shares):
+            share.encode()
+            places, own = np.flatnonzero(checksums == checksum), np.concatenate(share.ids)
+            ids[places] = own + distinct
+            firsts.append(places[is_first(own)].astype(np.uint32))
+            distinct += len(share.known)
+            share.ids.clear()
+        # So far each share has a range of numbers. They are now put in the order of the file.
+        numbers, order = np.empty(distinct, np.uint32), np.concatenate(firsts).argsort()
+        numbers[order] = np.arange(distinct, dtype=np.uint32)
+        return numbers[ids]

@@ -3,7 +3,7 @@
 import math
 import re
 from bisect import bisect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from lanebench.bench.inputs.table import Cells
+from lanebench.bench.inputs.cells import Cells
 from lanebench.errors import UsageError
 from lanebench.units import GIB, parse_count, parse_size, parse_time
 
@@ -20,16 +20,13 @@ MAX_AMOUNT = 1024 * GIB
 MAX_SPAN_DAYS = 366
 MAX_DURATION_S = 30
 _SECOND_NS = 10**9
-_MAX_UNITLESS_NS = 600 * _SECOND_NS
-_SPREADSHEET_DAYS = range(40_000, 55_000)  # since 1900: the years 2009 to 2050
-_WINDOWS_TICKS = range(126 * 10**15, 156 * 10**15)  # of 100 ns since 1601: the years 2000 to 2095
 
 _GROUP_MARKS = ".,_'\u2019 \xa0\u202f"
 _SHOWS_MARK = {
     ".": r"(?<![\d.,])(0\.\d+|\d+\.(\d\d?|\d{4,})|\d{4,}\.\d+)(?![\d.,])|\d,\d{3}[.,]\d",
     ",": r"(?<![\d.,])(0,\d+|\d+,(\d\d?|\d{4,})|\d{4,},\d+)(?![\d.,])|\d\.\d{3}[.,]\d",
 }
-_BARE = re.compile(r"\d{1,20}([.,]\d*)?([eE]\+?\d\d?)?")
+_WHOLE = re.compile(r"\d{1,20}")
 _TO_ISO = {
     r"^(\d\d?:)": r"1970-01-01 \1",
     r"^(\d{4})/(\d\d)/": r"\1-\2-",
@@ -41,15 +38,19 @@ _TO_ISO = {
     r" ([-+][\d:]+)$": r"\1",
 }
 _LIKE_TIME = "Write every time in one way, like 0.25, 250ms or 2025-01-31T12:00:00.250Z."
+_GIVE_UNIT = (
+    "Give --time-unit s, ms, us or ns (100ns for Windows' ticks), "
+    "or put the unit in the column's name, like time_ms."
+)
 _KINDS: dict[str, tuple[Callable[[str], int], str]] = {
     "size": (parse_size, "Write bytes, not bits, like 64, 4KiB or 1MB."),
-    "count": (parse_count, "Write it like 1 or 500, or rename the column to ignore it."),
+    "count": (parse_count, "Write it like 1 or 500, or choose another column."),
     "time": (lambda text: round(parse_time(text) * _SECOND_NS), _LIKE_TIME),
 }
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
-    """The decimal mark, if some cell shows it beyond doubt and none shows the other."""
+    """Returns the decimal mark, if some cell shows it beyond doubt and none shows the other."""
     text = "\n".join(cell for cell in cells if ":" not in cell)
     marks = [mark for mark, sign in _SHOWS_MARK.items() if re.search(sign, text)]
     return marks[0] if len(marks) == 1 else None
@@ -123,7 +124,7 @@ def _numbers(cells: Cells, scale: int, mark: str | None, kind: str, near: float 
 
 
 def _without_point(text: Any, digits: Any, scale: int) -> NDArray[np.int64] | None:
-    """The values, if each one's last digit is a whole number of base units. Decimals are slower."""
+    """Returns exact values faster than decimals do, if every last digit is whole base units."""
     lengths, points = np.asarray(pc.binary_length(digits)), np.asarray(pc.find_substring(text, "."))
     decimals = np.where(points < 0, 0, lengths - points)
     if lengths.max() > 19 or scale % 10 ** (most := int(decimals.max())):
@@ -132,9 +133,9 @@ def _without_point(text: Any, digits: Any, scale: int) -> NDArray[np.int64] | No
     return np.asarray(np.asarray(digits.cast("uint64")) * factors[decimals]).view(np.int64)
 
 
-def amounts(cells: Cells, kind: str, scale: int | None, mark: str | None) -> NDArray[np.int64]:
-    """Sizes in bytes, or counts."""
-    found = _numbers(cells, scale or 1, mark, kind)
+def amounts(cells: Cells, kind: str, scale: float | None, mark: str | None) -> NDArray[np.int64]:
+    """Reads sizes in bytes, or counts."""
+    found = _numbers(cells, int(scale or 1), mark, kind)
     remedy = "If it has a unit, put that in the header, like size_kib; else rename the column."
     fractions = (found.scales == 1) & (found.written != found.values)
     cells.refuse(fractions, f"{{}} is not a whole {kind}.", remedy)
@@ -143,13 +144,18 @@ def amounts(cells: Cells, kind: str, scale: int | None, mark: str | None) -> NDA
     return found.values
 
 
+def _times(cells: Cells, unit_ns: float | None, mark: str | None, near: float = 0) -> _Numbers:
+    """A unit that is no whole number of nanoseconds is rounded up, and the caller corrects that."""
+    found = _numbers(cells, math.ceil(unit_ns or 1), mark, "time", near)
+    if not unit_ns:  # Only zero is the same in every unit.
+        cells.refuse(~found.has_unit & (found.written != 0), "the time {} has no unit.", _GIVE_UNIT)
+    return found
+
+
 def durations_ns(cells: Cells, unit_ns: float | None, mark: str | None) -> NDArray[np.int64]:
-    scale = math.ceil(unit_ns or _SECOND_NS)
-    found = _numbers(cells, scale, mark, "time")
-    cause = "the server time {} has no unit, and as seconds it is long."
-    remedy = "Give --time-unit, or put the unit in the header, like server_time_us."
-    cells.refuse(~found.has_unit & (found.written >= 1) & (not unit_ns), cause, remedy)
-    values = np.asarray(np.rint(found.values * ((unit_ns or scale) / scale)), np.int64)
+    found = _times(cells, unit_ns, mark)
+    correction = np.where(found.has_unit, 1, unit_ns / math.ceil(unit_ns) if unit_ns else 1)
+    values = np.asarray(np.rint(found.values * correction), np.int64)
     cause = f"the server time {{}} is not from 0 to {MAX_DURATION_S} s."
     remedy = "Check its unit, or leave server times out with --server-time-column none."
     cells.refuse((values < 0) | (values > MAX_DURATION_S * _SECOND_NS), cause, remedy)
@@ -159,35 +165,30 @@ def durations_ns(cells: Cells, unit_ns: float | None, mark: str | None) -> NDArr
 class Clock:
     """Turns a column of times, or of gaps, into nanoseconds, and checks their order and span."""
 
-    def __init__(self, sample: Cells, gaps: bool, scale: float | None, mark: str | None) -> None:
-        self._gaps, self._mark, self._named = gaps, mark, bool(scale)
+    def __init__(
+        self,
+        sample: Sequence[str],
+        gaps: bool,
+        unit_ns: float | None,
+        mark: str | None,
+        whole: bool,
+    ) -> None:
+        """`whole` says that the unit is that of a known format, which writes no fractions."""
+        self._gaps, self._unit_ns, self._mark, self._whole = gaps, unit_ns, mark, whole
         self._last_ns: int | None = None
         self._span_ns = 0.0
-        start = sample.text.to_pylist()
-        self.stamped = ":" in start[0]
+        self._stamped = ":" in sample[0]
         self._fixes = {}
-        for old, new in _TO_ISO.items() if self.stamped else ():
-            if start != (start := [re.sub(old, new, cell) for cell in start]):
+        for old, new in _TO_ISO.items() if self._stamped else ():
+            if sample != (sample := [re.sub(old, new, cell) for cell in sample]):
                 self._fixes[old] = new
-        self._zone = "UTC" if re.search(r":.*(Z|[-+][\d:]+)$", start[0]) else None
-        first = float(number[0].replace(",", ".")) if (number := _BARE.fullmatch(start[0])) else 0
-        if not scale and int(first) in _SPREADSHEET_DAYS:
-            cause = "the time {} has no unit, and could be a spreadsheet's date."
-            remedy = "Save dates like 2025-01-31 12:00:00.250, or give --time-unit s, ms or us."
-            raise sample.error(0, cause, remedy)
-        if not scale and int(first) in _WINDOWS_TICKS:
-            cause = "the time {} has no unit, and could be in Windows' ticks."
-            raise sample.error(0, cause, "If so, give --time-unit 100ns; if not, its own unit.")
-        # Only one unit can make it a Unix time between 2001 and 2096.
-        epoch = [each for each in (1, 10**3, 10**6, 10**9) if 1e18 <= first * each < 4e18]
-        self.unit_ns = scale or (epoch[0] if epoch else _SECOND_NS)
-        self._scale = math.ceil(self.unit_ns)  # `from_start` allows for a fraction
-        self._near = first * self._scale * (first >= 1e15 and not gaps)
-        self._doubtful = not (scale or epoch or self.stamped)  # until a unit or a fraction is seen
-        self.with_units: bool | None = None
+        self._zone = "UTC" if re.search(r":.*(Z|[-+][\d:]+)$", sample[0]) else None
+        # Windows' ticks, for one, are beyond 64 bits once they are nanoseconds.
+        first = float(sample[0]) if _WHOLE.fullmatch(sample[0]) and not gaps else 0
+        self._near = first * math.ceil(unit_ns or 1) if first >= 1e15 else 0
 
-    def read_ns(self, cells: Cells, repeats: NDArray[np.int64] | int = 1) -> NDArray[np.int64]:
-        values, sure = self._read(cells)
+    def read_ns(self, cells: Cells, repeats: NDArray[np.int64]) -> NDArray[np.int64]:
+        values = self._read(cells)
         before = values[0] if self._last_ns is None else self._last_ns
         gaps = values if self._gaps else np.diff(values, prepend=before)
         cells.refuse(
@@ -197,12 +198,6 @@ class Clock:
         )
         spans = self._span_ns + np.cumsum(gaps * np.float64(repeats if self._gaps else 1))
         spans -= gaps[0] if self._last_ns is None else 0
-        if self._doubtful:
-            cause = "the time {} has no unit, and as seconds it is over ten minutes in."
-            doubtful = ~np.logical_or.accumulate(sure)
-            remedy = "Give --time-unit s, ms, us or ns, or put it in the header, like time_ms."
-            cells.refuse(doubtful & (spans > _MAX_UNITLESS_NS), cause, remedy)
-            self._doubtful = bool(doubtful[-1])
         cause = f"the time {{}} is over {MAX_SPAN_DAYS} days after the first."
         cells.refuse(
             spans > MAX_SPAN_DAYS * 86400 * _SECOND_NS, cause, "Check its unit (--time-unit)."
@@ -215,23 +210,21 @@ class Clock:
         if self._gaps:
             np.cumsum(values, out=values)
         values -= values[0]
-        if self.unit_ns != self._scale and not self.stamped:
-            values[:] = np.rint(values * (self.unit_ns / self._scale))
+        if self._unit_ns and self._unit_ns % 1 and not self._stamped:
+            values[:] = np.rint(values * (self._unit_ns / math.ceil(self._unit_ns)))
         return values
 
-    def _read(self, cells: Cells) -> tuple[NDArray[np.int64], Any]:
+    def _read(self, cells: Cells) -> NDArray[np.int64]:
         why, text = ("cannot read {} as a time.", _LIKE_TIME), cells.text
-        if self.stamped:
+        if self._stamped:
             for old, new in self._fixes.items():
                 text = pc.replace_substring_regex(text, old, new)
             stamps = _cast(cells, text, pa.timestamp("ns", self._zone), *why)
-            return np.asarray(stamps.cast("int64")), True
+            return np.asarray(stamps.cast("int64"))
         if self._gaps and self._last_ns is None and not text[0].as_py():
             cells = cells.written(pa.concat_arrays([pa.array(["0"]), text[1:]]))
-        found = _numbers(cells, self._scale, self._mark, "time", self._near)
-        if not self._named and (counted := found.written != 0).any():
-            if self.with_units is None:
-                self.with_units = bool(found.has_unit[counted][0])
-            cause = "of the time {} and those before it, some have a unit and some have none."
-            cells.refuse(counted & (found.has_unit != self.with_units), cause, _LIKE_TIME)
-        return found.values, self._doubtful and found.has_unit | (found.written % 1 != 0)
+        found = _times(cells, self._unit_ns, self._mark, self._near)
+        if self._whole:
+            cause = "the time {} has no unit, and is not whole milliseconds like Mooncake's."
+            cells.refuse(~found.has_unit & (found.written % 1 != 0), cause, _GIVE_UNIT)
+        return found.values

@@ -1,110 +1,98 @@
 """A table of any format, as the readers of keys and traces see it: columns of text, in batches."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lanebench.bench.inputs.files import problem, shown
 from lanebench.errors import UsageError
 from lanebench.units import printable
 
+if TYPE_CHECKING:
+    from lanebench.bench.inputs.cells import Cells
+
 SAMPLE_ROWS = 200
-MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "-")
-#: Stands between the items of a cell that was stored as a list.
-BETWEEN_ITEMS = "\x1f"
+MAX_COLUMNS = 4096
 
-# What a column holds, narrowest first.
-NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*(e[-+]?\d+)?", re.I)
-HEX = re.compile(r"(0x)?[0-9a-f]{6,}|0x[0-9a-f]+|\d+", re.I)
-CODE = re.compile(r"[^\s\d]*\d\S*|[0-9a-f]{6,}", re.I)
-QUANTITY = re.compile(r"[-+]?\.?\d.*")
-
-Strings = Any  # an Arrow array of strings, with no nulls
-IsHeader = Callable[[Sequence[str]], bool]
+#: Reads all rows, once. Each batch has the cells of the columns whose indices were given.
+Read = Callable[[Sequence[int]], Iterator[list["Cells"]]]
 
 
 @dataclass(frozen=True)
-class Cells:
-    """A run of cells, each with its place in the file."""
+class Hints:
+    """What the caller knows about the layout of delimited text."""
 
-    text: Strings
-    places: NDArray[np.int64]
-    where: str  # "trace.csv, line", or "trace.parquet, row"
-
-    def __getitem__(self, rows: Any) -> "Cells":
-        text = self.text[rows] if isinstance(rows, slice) else self.text.take(np.flatnonzero(rows))
-        return Cells(text, self.places[rows], self.where)
-
-    def match(self, pattern: str) -> NDArray[np.bool_]:
-        import pyarrow.compute as pc
-
-        return np.asarray(pc.match_substring_regex(self.text, f"^(?s:{pattern})$"))
-
-    def holds(self, characters: str) -> str:
-        """Those that may be in some cell. It costs far less than a pattern."""
-        data = self.text.buffers()[2].to_pybytes()
-        return "".join(each for each in characters if each.encode() in data)
-
-    def has_at(self, end: int, characters: str) -> NDArray[np.bool_]:
-        """Whether each cell's first (0) or last (-1) byte is one of these. As cheap as `holds`."""
-        _, offsets, data = self.text.buffers()
-        edges = np.frombuffer(offsets, np.int32, len(self.text) + 1, 4 * self.text.offset)
-        wanted = np.zeros(256, bool)
-        wanted[list(characters.encode())] = True
-        places = edges[1:] - 1 if end else edges[:-1]
-        found = np.frombuffer(data if len(data) else b" ", np.uint8).take(places, mode="clip")
-        return np.asarray(wanted[found] & (edges[1:] > edges[:-1]))
-
-    def filled(self, text: str) -> "Cells":
-        """With this in every empty cell."""
-        import pyarrow.compute as pc
-
-        empty = pc.equal(self.text, "")
-        return self.written(pc.if_else(empty, text, self.text)) if empty.true_count else self
-
-    def written(self, text: Strings) -> "Cells":
-        return Cells(text, self.places, self.where)
-
-    def error(self, row: int, cause: str, remedy: str) -> UsageError:
-        cause = cause.replace("{}", shown(self.text[row].as_py()))
-        return problem(f"{self.where} {self.places[row]}", None, cause, remedy)
-
-    def refuse(self, wrong: Any, cause: str, remedy: str) -> None:
-        """Raises for the first cell that the mask marks. It takes the place of {} in the cause."""
-        if len(rows := np.flatnonzero(wrong)):
-            raise self.error(int(rows[0]), cause, remedy)
+    #: Tells whether a row holds names of columns that the caller knows.
+    is_header: Callable[[Sequence[str]], bool]
+    #: Whether there is a header, if the user said so.
+    header: bool | None = None
+    #: What separates the items within a cell.
+    within: str = ""
 
 
 @dataclass
 class Table:
     path: Path
-    #: What the caller knows to part the items within a cell.
-    within: str = ""
-    encoding: str = "utf-8"
+    read: Read
+    #: The first cells of each column. A format that names its own columns gives only one.
+    sample: list[list[str]]
+    #: The names of the columns. A nested field has a dotted name.
     header: list[str] | None = None
-    line: int | None = None  # of the header, or else of the data
-    sample: list[Cells] = field(default_factory=list)  # the start of each column
-    #: All rows, once. A batch gives the cells of a column when called with its index.
-    batches: Iterable[Callable[[int], Cells]] = ()
-    #: By reason: how many lines were skipped, and the first. Complete once all has been read.
+    #: The line of the header, or else of the first row. Only delimited text has one.
+    line: int | None = None
+    #: The first row of delimited text, if it could be either a header or data.
+    doubtful_row: list[str] | None = None
+    encoding: str = "utf-8"
+    #: For each reason, how many lines were skipped, and the first of them.
     skipped: dict[str, tuple[int, str]] = field(default_factory=dict)
 
-    def starts(self) -> list[list[str]]:
-        return [cells.text.to_pylist() for cells in self.sample]
+    @property
+    def width(self) -> int:
+        return len(self.sample)
+
+    @property
+    def is_delimited(self) -> bool:
+        return self.line is not None
 
     def name(self, index: int) -> str:
         return (self.header[index] if self.header else "") or str(index + 1)
 
-    def ignored(self, used: Sequence[int]) -> list[str]:
-        return [self.name(n) for n in range(len(self.header or self.sample)) if n not in used]
+    def error(self, cause: str, remedy: str) -> UsageError:
+        return problem(self.path, self.line, cause, remedy)
 
-    def without(self, lines: Cells, unwanted: Any, reason: str) -> Cells:
-        """The one way to drop lines, so that the summary has them all."""
+    def find(self, text: str, flag: str) -> int | None:
+        """Returns the index of the column that the user named, or numbered from 1."""
+        for spelling in (str, plain):
+            wanted = spelling(text)
+            found = [n for n, name in enumerate(self.header or ()) if spelling(name) == wanted]
+            if wanted and found[1:]:
+                cause = f"{len(found)} columns are named {shown(text)}."
+                raise self.error(cause, f"Give its number, like {flag} {found[0] + 1}.")
+            # A header of numbers must not change what a column's number means.
+            if wanted and found and not wanted.isdecimal():
+                return found[0]
+        is_number = re.fullmatch(r"[0-9]{1,8}", text) and 1 <= int(text) <= self.width
+        return int(text) - 1 if is_number else None
+
+    def lacks(self, text: str, flag: str) -> UsageError:
+        return self.error(f"there is no column {shown(text)}.", self.how_to_choose(flag))
+
+    def how_to_choose(self, flag: str) -> str:
+        numbers = f"a number from 1 to {self.width}"
+        if not self.header:
+            return f"Give {flag} {numbers}, as it has no header."
+        names = columns([shown(name) for name in self.header])
+        return f"Give {flag} a name, or {numbers}. It has {names}."
+
+    def ignored(self, used: Sequence[int]) -> list[str]:
+        return [self.name(n) for n in range(min(self.width, MAX_COLUMNS)) if n not in used]
+
+    def without(self, lines: "Cells", unwanted: Any, reason: str) -> "Cells":
+        """Drops lines. Nothing else does, so that the summary accounts for them all."""
         if not len(rows := np.flatnonzero(unwanted)):
             return lines
         first = f"line {lines.places[rows[0]]}: {shown(lines.text[rows[0]].as_py())}"
@@ -113,16 +101,26 @@ class Table:
         return lines[~unwanted]
 
     def summary(self, used: Sequence[int], found: str, *notes: str) -> str:
+        """Says in one line what was read, once all of it has been."""
         ignored = self.ignored(used)
         parts = [
             f"{self.path}: read {found}",
             f"ignored {columns(ignored)}" * bool(ignored),
             *notes,
+            f"decoded as {self.encoding}" * (self.encoding != "utf-8"),
         ]
-        parts.append(f"decoded as {self.encoding}" * (self.encoding != "utf-8"))
         for reason, (count, first) in self.skipped.items():
             parts.append(f"skipped {plural(count, reason + ' line')} ({first})")
         return printable("; ".join(filter(None, parts))).replace("\n", " ")
+
+
+def no_data(path: Path) -> UsageError:
+    return problem(path, None, "it holds no data.", "Check that it is the right file.")
+
+
+def too_wide(path: Path) -> UsageError:
+    cause = f"it has over {MAX_COLUMNS:,} columns."
+    return problem(path, None, cause, "Put each entry in a row of its own.")
 
 
 def plural(count: int, noun: str) -> str:
@@ -135,13 +133,11 @@ def columns(names: Sequence[str]) -> str:
 
 
 def words(name: str) -> list[str]:
-    """The words of a column's name, in lower case: 'msgSize (KiB)' gives msg, size, kib."""
+    """Splits a column's name into words in lower case: 'msgSize (KiB)' gives msg, size, kib."""
     spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name)
     return re.findall(r"[^\W_]+", re.sub("[µμ]", "u", spaced.lower()))
 
 
-def pattern_of(column: Sequence[str]) -> re.Pattern[str] | None:
-    """None for free text."""
-    cells = [cell for cell in column if cell.lower() not in MISSING]
-    patterns = (NUMBER, HEX, CODE, QUANTITY)
-    return next((each for each in patterns if cells and all(map(each.fullmatch, cells))), None)
+def plain(name: str) -> str:
+    """Returns a name without its letter case and punctuation."""
+    return "".join(words(name))

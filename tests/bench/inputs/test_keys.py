@@ -1,6 +1,9 @@
+import bz2
 import gzip
 import io
 import json
+import lzma
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import ROOT
 
-from lanebench.bench.inputs import formats, keys
+from lanebench.bench.inputs import formats, keys, numbering
 from lanebench.bench.inputs.keys import read_keys
 from lanebench.errors import UsageError
 
@@ -18,11 +21,11 @@ CLEAN = "user_id,item_id\n7,7\n8,\n7,9\n1200,7\n"
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=40)
 
 
-def read(folder, content, columns=()):
+def read(folder, content, columns=(), **options):
     path = folder / "keys"
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     with path.open("rb") as file:
-        return keys.keys_in(path, file, columns)
+        return keys.keys_in(path, file, columns, **options)
 
 
 def saved(array):
@@ -63,10 +66,12 @@ def test_criteo_without_a_header(tmp_path, counts, title):
         *(title + CLEAN for title in ("Clicks\n", "Clicks, May\n", "May,\n", "# note\n", "# ")),
         ("Café\n" + CLEAN).encode("cp1252"),
         gzip.compress(CLEAN.encode(), mtime=0),
+        *(bz2.compress(CLEAN.encode(), level) for level in (1, 6, 9)),
+        lzma.compress(CLEAN.encode()),
         f"sep=,\n{CLEAN}",
         f"```csv\n{CLEAN}```\n",
-        '"User ID","ITEM_ID"\n"7","7"\n"8",""\n"7" ,"9"\n"1,200","7"',
-        "user_id,item_id\n7,7.0\n8,NaN\n\ufeffuser_id,item_id\n7,9.0\n1200,7\n",
+        '"User ID","ITEM_ID"\n"7","7"\n"8",""\n"7" ,"9"\n1200, "7"',
+        "user_id,item_id\n7,7\n8,\n\ufeffuser_id,item_id\n7,9\n1200,7\n",
     ],
     ids=repr,
 )
@@ -75,6 +80,7 @@ def test_one_table_saved_in_many_ways(tmp_path, content):
     assert found.ids.dtype == np.uint32
     assert found.ids.tolist() == [0, 1, 2, 0, 3, 4, 1]
     assert (found.distinct, found.empty, found.features) == (5, 1, 2)
+    assert found.digest == read(tmp_path, CLEAN).digest
 
 
 @pytest.mark.parametrize(
@@ -82,19 +88,18 @@ def test_one_table_saved_in_many_ways(tmp_path, content):
     [
         "5\n6\n5\n",
         "Key\n5\n6\n5",
-        "My export\nsku\n5\n6\n5",
-        "ab\nAB\nab\n",
-        "NA\nEU\nNA\n",
-        "#a\n#b\n#a\n",
+        "My export\nkey\n5\n6\nkey\n5",
+        "ann@example.com\nbo@example.org\nann@example.com\n",
+        "f47ac10b-58cc\n0e02b2c3-d479\nf47ac10b-58cc\n",
+        "B00X4WHP5E\nB07FZ8S74R\nB00X4WHP5E\n",
         "user:1\nuser:2\nuser:1\n",
         "key,\nAnn,\nBo Li,\nAnn,\n",
         "user::1\nuser::2\nuser::1\n",
         "key\nauth0|5f\nauth0|6e\nauth0|5f\n",
         'key,note\na,5" disk\nb,"x\ny"\na,7" disk\n',
-        "New York\nSan Jose\nNew York\n",
-        "deadbeef\n12345678\nDEADBEEF\n",
+        "key\nNew York\nSan Jose\nNew York\n",
         "18446744073709551615\n18446744073709551614\n18446744073709551615\n",
-        "5.000000000000000000e+00\n6.000000000000000000e+00\n5\n",
+        "5.000000000000000000e+00\n6.000000000000000000e+00\n5.000000000000000000e+00\n",
         saved(np.array([2**64 - 1, 2**64 - 2, 2**64 - 1], ">u8")),
         gzip.compress(saved(np.array(["b", "a", "b"])), mtime=0),
     ],
@@ -102,6 +107,96 @@ def test_one_table_saved_in_many_ways(tmp_path, content):
 )
 def test_one_key_a_line(tmp_path, content):
     assert read(tmp_path, content).ids.tolist() == [0, 1, 0]
+
+
+#: Each differs from all the others, although some rule could take it for one of them, or for none.
+ALIKE = [
+    *("7", "007", "7.0", "7e0", "+7", "1.125", "1125", "1,125", "1 125", "deadbeef", "DEADBEEF"),
+    *("NA", "NULL", "\\N", "NaN", "None", "-", "#7", "7|7", "7;7", "[7, 7]", "7\x1f7", "é"),
+]
+
+
+@pytest.mark.parametrize("before", [0, 300])
+@pytest.mark.parametrize("form", ["text", "quoted", "json", "parquet", "npy"])
+def test_two_keys_are_never_merged(tmp_path, form, before):
+    cells = [*map(str, range(2000, 2000 + before)), *ALIKE, *[" 7", "7 "] * (form != "text")]
+    content = {
+        "text": "key\tn\n" + "".join(f"{cell}\t1\n" for cell in cells),
+        "quoted": "key, n\n" + "".join(f' "{cell}" , 1\n' for cell in cells),
+        "json": "".join(json.dumps({"key": cell}) + "\n" for cell in cells),
+        "parquet": parquet(key=cells),
+        "npy": saved(np.array(cells)),
+    }
+    assert read(tmp_path, content[form]).ids.tolist() == [*range(len(cells))]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        pa.array(map(Decimal, (1, 1000, 1)), pa.decimal128(12, 3)),
+        [1.125, 1125.0, 1.125],
+        [1.5e300, np.nextafter(1.5e300, 0), 1.5e300],
+        [b"\xff", b"b'\\xff'", b"\xff"],
+        pa.array([b"\xff" * 16, b"\xfe" * 16, b"\xff" * 16], pa.binary(16)),
+        pa.array([1, 2, 1], pa.timestamp("ns")),
+        [True, False, True],
+    ],
+    ids=range(7),
+)
+def test_a_parquet_key_is_its_typed_value(tmp_path, values):
+    assert read(tmp_path, parquet(key=values)).ids.tolist() == [0, 1, 0]
+
+
+def test_json_keeps_every_digit_and_decodes_escapes(tmp_path):
+    lines = [f'{{"key": {2**70 + n}, "loss": NaN}}\n' for n in (0, 1, 0)]
+    assert read(tmp_path, "".join(lines)).ids.tolist() == [0, 1, 0]
+    text = '{"key": "\\u00e9:NaN"}\n{"key": "é:null"}\n{"key": "é:NaN"}\n'
+    assert read(tmp_path, text).ids.tolist() == [0, 1, 0]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "shift_jis", "big5", "gbk"])
+def test_half_a_character_is_no_separator(tmp_path, encoding):
+    japanese, chinese = "ポイント スポーツ レポート 東京 大阪 京都", "台北 四川 會議 學院 高雄 台中"
+    cells = (japanese if encoding == "shift_jis" else chinese).split() * 5
+    found = read(tmp_path, "\n".join(["key", *cells]).encode(encoding), separator="|")
+    assert found.ids.tolist() == [*range(6)] * 5
+
+
+@pytest.mark.parametrize(
+    "lines", ["email a@x.org b@x.org", "ann bob cy", "guest 1 2", "sha1 00a1b2 11c3d4", "#a #b #c"]
+)
+def test_a_first_row_that_could_be_either_is_asked_about(tmp_path, lines):
+    text, first = lines.replace(" ", "\n"), lines.split()[0]
+    with pytest.raises(UsageError, match=f"(?s)line 1: .* whether '{first}' is a .*--header no"):
+        read(tmp_path, text)
+    assert [read(tmp_path, text, header=said).lookups for said in (True, False)] == [2, 3]
+    assert read(tmp_path, text, [first]).lookups == 2
+
+
+def test_the_user_has_the_last_word_on_the_header(tmp_path):
+    assert read(tmp_path, "0\n5\n6\n", header=True).lookups == 2
+    assert read(tmp_path, "user\nadmin\nuser\n", header=False).ids.tolist() == [0, 1, 0]
+    assert read(tmp_path, "key\nlock\nkey\ndoor\n").lookups == 3
+    assert read(tmp_path, "name,age\nann,3\nbob,4\n", ["1"]).lookups == 2
+    with pytest.raises(UsageError, match="whether 'name, town' is a header"):
+        read(tmp_path, "name,town\nann,Rome\nbob,Oslo\n", ["1"])
+
+
+@pytest.mark.parametrize("form", ["json", "parquet"])
+def test_a_nested_field_has_a_dotted_name(tmp_path, form):
+    users = [None, {"id": 5, "at": {"n": 1}}, {"id": 6, "at": None}, {"id": 5, "at": {"n": 1}}]
+    lines = "".join(json.dumps({"n": 1, "user": user}) + "\n" for user in users)
+    content = lines if form == "json" else parquet(n=[1] * 4, user=users)
+    found = read(tmp_path, content, ["user.id", "user.at.n"])
+    assert (found.ids.tolist(), found.empty, found.ignored_columns) == ([0, 1, 2, 0, 1], 3, ["n"])
+
+
+def test_the_digest_is_of_the_keys_that_were_read(tmp_path, monkeypatch):
+    texts = ["1\n2\n1\n", "3\n4\n3\n", "1\n21\n", "12\n1\n", "1\n1\n2\n"]
+    assert len({read(tmp_path, text).digest for text in texts}) == len(texts)
+    whole = read(tmp_path, CLEAN + "1,2\n" * 300).digest
+    monkeypatch.setattr(formats, "BLOCK_CHARS", 100)
+    assert read(tmp_path, CLEAN + "1,2\n" * 300).digest == whole
 
 
 @pytest.mark.parametrize("columns", [["A", "b"], ["2", "3"], ["2-3"], ["a..b"]])
@@ -149,37 +244,27 @@ def test_other_formats(tmp_path, content):
 @pytest.mark.parametrize(
     "content",
     [
-        *(
-            f"user_id\titem_ids\n1\t{first}\n2\t5\n1\t{last}\n"
-            for first, last in [
-                *((f"3{mark}4{mark}5", f"4{mark}6") for mark in ("|", ";", ",", " ", "::", ", ")),
-                ("[3, 4, 5]", "[4 6]"),
-                ("Drama|Sci Fi|5", "Sci Fi|War"),
-                ("['a', 'b c', '5']", "['b c', 'd']"),
-            ]
-        ),
-        parquet(user_id=[1, 2, 1], item_ids=[[3, 4, 5], [5], [4, 6]]),
-        '{"user_id":1,"item_ids":[3,4,5]}\n{"user_id":2,"item_ids":[5]}\n'
-        '{"user_id":1,"item_ids":[4,6]}',
+        parquet(user_id=[1, 2, 1, 2], item_ids=[[3, 4, 5], [5], [4, None, 6], None]),
+        '{"user_id":1,"item_ids":[3,4,5]}\n{"user_id":2,"item_ids":5}\n'
+        '{"user_id":1,"item_ids":[4,null,6]}\n{"user_id":2,"item_ids":[]}',
     ],
-    ids=lambda content: repr(content)[:50],
+    ids=["parquet", "json"],
 )
-def test_a_list_in_a_cell_is_split(tmp_path, content):
+def test_a_typed_list_is_a_lookup_for_each_item(tmp_path, content):
     found = read(tmp_path, content)
-    assert found.ids.tolist() == [0, 1, 2, 3, 4, 3, 0, 2, 5]
-    assert "split the lists in column item_ids" in found.summary
+    assert (found.ids.tolist(), found.empty) == ([0, 1, 2, 3, 4, 3, 0, 2, 5, 4], 1)
 
 
-def test_a_list_after_the_first_rows_is_split(tmp_path):
-    assert read(tmp_path, "1\n" * 300 + "1|2|3\n").ids.tolist()[-4:] == [0, 0, 1, 2]
-
-
-def test_lists_below_a_header_of_one_name(tmp_path):
-    assert read(tmp_path, "item_ids\n3|4|5\n4|6\n5|3\n").ids.tolist() == [0, 1, 2, 1, 3, 2, 0]
+def test_text_is_split_only_when_asked(tmp_path):
+    text = "item_ids\n3|4|5\n4|6\nNULL\n"
+    whole, split = read(tmp_path, text), read(tmp_path, text, separator="|")
+    assert (whole.ids.tolist(), split.ids.tolist()) == ([0, 1, 2], [0, 1, 2, 1, 3, 4])
+    assert "took '3|4|5' as one key, since no --key-separator" in whole.summary
+    assert "took 'NULL' as a key" in whole.summary
 
 
 def test_utf_8_that_starts_late(tmp_path):
-    found = read(tmp_path, ("a" * 99 + "\n") * 1000 + "é\n\ufeffé\n")
+    found = read(tmp_path, ("1" * 99 + "\n") * 1000 + "é\n\ufeffé\n")
     assert (found.lookups, found.distinct) == (1002, 2)
 
 
@@ -206,12 +291,9 @@ def test_the_summary_accounts_for_every_line_and_column(tmp_path):
     ]
 
 
-def test_a_word_above_numbers_is_reported(tmp_path):
-    assert "(line 1: 'alice')" in read(tmp_path, "alice\n1\n2\n3\n").summary
-
-
 def test_ids_and_lines_carry_across_blocks(tmp_path, monkeypatch):
     monkeypatch.setattr(formats, "BLOCK_CHARS", 500)
+    monkeypatch.setattr(numbering, "WAITING_BYTES", 20)
     cells, numbers = [f"k{n * n % 211}" for n in range(400)], {}
     text = "key,note\n" + "".join(f'{cell},"two\nlines"\n' for cell in cells)
     expected = [numbers.setdefault(cell, len(numbers)) for cell in cells]
@@ -229,15 +311,18 @@ REFUSED = {
     "line 2: a quote": 'key,n\n"5,5\n"6,6\n7,7\n',
     "line 6: 'Total,23'": CLEAN + "Total,23\n",
     "line 6: the key '1.23457E+15' has lost digits": CLEAN + "1.23457E+15,1\n",
-    "line 6: 'Next page,' is a note": CLEAN + "Next page,\n1,2\n",
+    "it starts in the encoding utf-8, but the bytes": b"1\n" * 40_000 + b"\x83|\n",
     "line 40001: '\\x002' is binary": "1\n" * 40_000 + "\x002\n",
     "is over 1 MiB": "1" * 3_000_000,
     "blank lines": "1" + "\n" * 3_000_000,
     "over 4,096 columns": "1," * 5000 + "1\n",
     "one JSON document": '[{"key": 1},\n {"key": 2}]\n',
-    "line 2: '{\"key\": 2' is not a JSON": '{"key": 1}\n{"key": 2\n',
-    "line 3: JSON parse error": '{"key": 1}\n\n{"key": "a"}\n',
-    "line 1: the key '1.8446744073709552e+19'": '{"key": 18446744073709551615}\n',
+    "line 2: cannot read '{\"key\": 2'": '{"key": 1}\n{"key": 2\n',
+    "line 3: the field of '\"1\"' holds both": '{"key": 1}\n\n{"key": "1"}\n',
+    "line 1: '{\"a\": 1}' is not a single value": '{"key": [{"a": 1}]}\n',
+    "line 2: cannot read": '{"key": 1}\n{"key": 2}{"key": 3}\n',
+    "neither plain values nor lists": parquet(key=[[[1]]]),
+    "it is damaged or cut": bz2.compress(CLEAN.encode())[:20] + bytes(40),
     "application/zip": b"PK\x03\x04",
     "cut short": gzip.compress(CLEAN.encode())[:-9],
     "damaged": parquet(key=[1])[:-9],
@@ -258,7 +343,7 @@ def test_refusals(tmp_path, cause):
 
 
 def test_unknown_column_and_missing_file(tmp_path):
-    with pytest.raises(UsageError, match="the header has 'user_id', 'item_id'"):
+    with pytest.raises(UsageError, match="It has columns 'user_id', 'item_id'"):
         read(tmp_path, CLEAN, ["shop"])
     with pytest.raises(UsageError, match="No such file"):
         read_keys(tmp_path / "absent")
@@ -277,12 +362,17 @@ def test_limits(tmp_path, monkeypatch, limit):
     st.lists(
         st.from_regex(r"[0-9]{1,4}|[a-f][0-9][0-9a-f]{0,6}|u_[0-9]", fullmatch=True), min_size=1
     ),
-    st.sampled_from(["", "key\n", "My keys\nID\n"]),
+    st.sampled_from(["", "key\n", "# My keys\nID\n"]),
 )
 def test_no_key_is_taken_for_a_header(tmp_path_factory, cells, header):
     numbers = {}
     expected = [numbers.setdefault(cell, len(numbers)) for cell in cells]
-    assert read(tmp_path_factory.getbasetemp(), header + "\n".join(cells)).ids.tolist() == expected
+    try:
+        found = read(tmp_path_factory.getbasetemp(), header + "\n".join(cells))
+    except UsageError as error:
+        assert "--header" in str(error) and not header and not cells[0].isdigit()
+    else:
+        assert found.ids.tolist() == expected
 
 
 @SEEDED
@@ -298,7 +388,7 @@ def test_any_text_is_read_or_refused(tmp_path_factory, text):
 @pytest.mark.parametrize(
     ("text", "separator"),
     [
-        ("a|b|a\nc\nb|c\n", "|"),
+        ("item\na|b|a\nc\nb|c\n", "|"),
         ("1,200,1\n7\n200,7\n", ","),
         ('item\n"1, 200, 1"\n7\n"200,7"\n', ","),
         ("item\n[1 2 1]\n[3]\n[2  3]\n", " "),

@@ -29,12 +29,12 @@ MOONCAKE = mooncake((0, 1030, 5, [0, 1, 2]), (30, 600, 6, [0, 3]), (500, 1030, 7
 
 @pytest.fixture
 def read(tmp_path):
-    def read(text, unit=None, scale=None, block=None, server=None, **columns):
+    def read(text, unit=None, scale=None, block=None, server=None, header=None, **columns):
         if not isinstance(path := text, Path):
             (path := tmp_path / "trace").write_text(text)
         columns |= {"server time": server} if server else {}
         with path.open("rb") as file:
-            return trace_in(path, file, Reading(columns, unit, scale, block))
+            return trace_in(path, file, Reading(columns, unit, scale, block, header))
 
     return read
 
@@ -47,13 +47,57 @@ def lists(trace):
 def test_mooncake_and_azure_are_known_by_their_columns(read):
     found = read(MOONCAKE, scale=4)
     assert lists(found) == [[4120, 2400, 4120], [0, 30_000_000, 500_000_000], [20, 24, 28], None]
-    assert found.ignored_columns == ["hash_ids"] and "(default unit 1 ms)" in found.summary
+    assert found.ignored_columns == ["hash_ids"] and "(in units of 1 ms)" in found.summary
     assert lists(read(AZURE, scale=2)) == [[600, 40], [0, 1_250_000_100], [80, 14], None]
 
 
 def test_mooncakes_names_with_fractions_of_a_second_are_not_its_milliseconds(read):
-    found = read(mooncake((0.5, 8, 1, [0]), (1.75, 8, 1, [1])), scale=1)
-    assert found.times_ns.tolist() == [0, 1_250_000_000]
+    text = mooncake((0, 8, 1, [0]), (1.25, 8, 1, [1]))
+    with pytest.raises(UsageError, match=r"(?s)line 2: the time '1.25' has no unit.*--time-unit"):
+        read(text, scale=1)
+    assert read(text, scale=1, unit=1e9).times_ns.tolist() == [0, 1_250_000_000]
+
+
+def test_nested_fields_are_chosen_by_dotted_names(read):
+    line = '{"at": {"t_ms": N}, "usage": {"prompt_tokens": N, "completion_tokens": 7}}\n'
+    text = line.replace("N", "100") + line.replace("N", "200")
+    with pytest.raises(UsageError, match=r"(?s)--size-column.*'usage.prompt_tokens'"):
+        read(text, scale=4)
+    found = read(text, scale=4, size="usage.prompt_tokens", reply="usage.completion_tokens")
+    assert lists(found) == [[400, 800], [0, 100_000_000], [28, 28], None]
+
+
+@pytest.mark.parametrize("name", ["count", "op_count", "Request Count", "repeats"])
+def test_a_known_count_is_used(read, name):
+    text = f"size,{name}\n100,2\n5,1\n"
+    assert read(text).sizes.tolist() == [100, 100, 5]
+    assert read(text, count="none").sizes.tolist() == [100, 5]
+
+
+@pytest.mark.parametrize("name", ["hit_count", "opcount", "freq", "weight", "num_requests", "n"])
+def test_a_possible_count_is_asked_about(read, name):
+    text = f"size,account,{name}\n100,7,2\n5,7,1\n"
+    with pytest.raises(UsageError, match=f"--count-column {name}; if not, --count-column none"):
+        read(text)
+    assert read(text, count=name).sizes.tolist() == [100, 100, 5]
+    assert read(text, count="none").sizes.tolist() == [100, 5]
+
+
+def test_the_repeats_of_a_request_bring_no_new_blocks(read):
+    found = read("input_tokens,hash_ids,count\n4,1 2,0\n3,1 3,2\n4,1 2,1\n", block=2)
+    assert (found.sizes.tolist(), found.unseen_tokens.tolist()) == ([3, 3, 4], [3, 0, 2])
+
+
+def test_a_header_of_numbers(read):
+    assert read("0,1\n5,64\n", size="2", header=True).sizes.tolist() == [64]
+    assert read("0,1\n5,64\n", size="2").sizes.tolist() == [1, 64]
+
+
+def test_the_digest_is_of_the_messages_that_were_read(read):
+    texts = ["size\n1\n2\n", "size\n2\n1\n"]
+    texts += [f"size,{name}\n1,0\n2,5\n" for name in ("time_ns", "reply_size")]
+    assert len({read(text).digest() for text in texts}) == len(texts)
+    assert read("op;Bytes\r\nget;1\r\nput;2").digest() == read(texts[0]).digest()
 
 
 def test_columns_by_number_and_windows_ticks(read):
@@ -117,14 +161,15 @@ def test_a_block_is_new_only_once(read, text):
     ("text", "asked", "said"),
     [
         (AZURE, {}, "'ContextTokens' counts tokens, not bytes.\n  Give .* --bytes-per-unit"),
-        (AZURE, {"size": "tokens"}, "no column 'tokens'; it has columns 'TIMESTAMP', 'Cont"),
-        (TICKS, {"size": "8"}, "no column '8'; it has no header.\n.* from 1 to 7"),
-        (TICKS, {}, "--size-column and --time-column"),
-        (TICKS, {"size": "6", "time": "1"}, "line 1: .*--time-unit 100ns"),
+        (AZURE, {"size": "tokens"}, "no column 'tokens'.* It has columns 'TIMESTAMP', 'Cont"),
+        (TICKS, {"size": "8"}, "no column '8'.* from 1 to 7, as it has no header"),
+        (TICKS, {}, "--size-column .* --time-column"),
+        (TICKS, {"size": "6", "time": "1"}, "line 1: .*--time-unit .*100ns"),
         ("time,size\n0,8\n5000,8\n", {}, "line 3: .*--time-unit"),
         ("size,end time\n8,1\n", {}, "--time-column 'end time'; if not, --time-column none"),
         ("size\n8\n", {"unit": 1}, "no column holds times"),
-        ("size,server_time\n8,50\n", {}, "line 2: the server time '50' has no unit"),
+        ("size,server_time\n8,50\n", {}, "line 2: the time '50' has no unit"),
+        ("ts,size,server_time\n1700000000,8,50\n", {"unit": 1e3}, "for 'server_time' alone"),
         ("size,server_time_s\n8,31\n", {}, "--server-time-column none"),
         ("size,reply_size\n8,-1\n", {}, "line 2: the size '-1'"),
         ("size_bytes\n8\n", {"block": 512}, "kvcache needs each request's tokens"),

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lanebench.bench.inputs import trace
+from lanebench.bench.inputs import trace, trace_table
 from lanebench.errors import UsageError
 
 
@@ -23,7 +23,7 @@ def read(folder, text):
 @pytest.mark.parametrize(
     "text",
     [
-        "time,size\n0,512\n0.25,2048\n1.5,1024\n",
+        "seconds,size\n0,512\n0.25,2048\n1.5,1024\n",
         "Size (KiB);Time [ms]\n0,5;100\n2;350\n1;1.600\n",
         "Capture of May\n\nop,msgSize,Time (µs)\nget,512,0\nput,2048,250000\nget,1024,1500000\n",
         'time_s,bytes\n0,512\n0.25,"2,048"\n1.5,"1,024"\n',
@@ -33,9 +33,8 @@ def read(folder, text):
         "ts,len\n1700000000000,512\n1700000000250,2048\n1700000001500,1024\n",
         "timestamp,size\n2025-01-31T23:59:59Z,512\n2025-02-01T00:59:59.25+01:00,2048\n"
         "2025-02-01 00:00:00.5 UTC,1024\n",
-        "9:59:59,512\n9:59:59.25,2048\n10:00:00.5,1024\n",
-        "# time size\n0.0e+00 5.12e+02\n2.5e-01 2.048e+03\n1.5e+00 1.024e+03\n",
-        "512\t0\n2048\t0.25\n1024\t1.5\n",
+        "time,size\n9:59:59,512\n9:59:59.25,2048\n10:00:00.5,1024\n",
+        "# time_s size\n0.0e+00 5.12e+02\n2.5e-01 2.048e+03\n1.5e+00 1.024e+03\n",
         "".join(
             json.dumps({"time": time, "size": size, "tags": {"a": 1}}) + "\n"
             for time, size in [
@@ -68,11 +67,14 @@ def test_no_nanosecond_is_lost(tmp_path, second):
         ("size\n64\n-1\n", "line 3: the size '-1'"),
         ("size\n64\n1.5\n", "line 3: '1.5' is not a whole"),
         ("size\n1.000\n", "line 2: in '1.000'"),
-        ("time,size\n0,64\n1,\n", "line 3: cannot read ''"),
-        ("time,size\n2,64\n1,64\n", "line 3: the time '1' is earlier"),
+        ("time_s,size\n0,64\n1,\n", "line 3: cannot read ''"),
+        ("time_s,size\n2,64\n1,64\n", "line 3: the time '1' is earlier"),
         ("time,size\n0,64\n5000,64\n", "line 3: the time '5000' has no unit"),
-        ("time,size\n1ms,64\n5,64\n", "line 3: of the time '5'"),
-        ("time,size\n45688.5,64\n", "spreadsheet's date"),
+        ("time,size\n1ms,64\n5,64\n", "line 3: the time '5' has no unit"),
+        ("time,size\n0,64\n0.5,64\n", "line 3: the time '0.5' has no unit"),
+        ("gap,size\n1700000000,64\n", "line 2: the time '1700000000' has no unit"),
+        ("size,server_time\n8,0.05\n", "line 2: the time '0.05' has no unit"),
+        ("time,size\n45688.5,64\n", "line 2: the time '45688.5' has no unit"),
         ("time_ms;size\n0;64\n1,500;64\n", "line 3: in '1,500'"),
         ("time,size\n01/02/2025 10:00:00,64\n", "line 2: cannot read"),
         ("time,size (bits)\n0,64\n", "line 1: no column"),
@@ -83,7 +85,7 @@ def test_no_nanosecond_is_lost(tmp_path, second):
         ("size,count\n64,1\n64,1e12\n", "line 3: there are over 10,000,000 messages"),
         ("size,length\n1,2\n", "line 1: both"),
         ("size,response time\n1,2\n", "line 1: cannot tell whether"),
-        ("1,64\n2,128\n", "line 1: cannot tell which"),
+        ("1,64\n2,128\n", "line 1: no column is named as the size"),
     ],
 )
 def test_refusals(tmp_path, text, cause):
@@ -99,7 +101,7 @@ def test_parquet_times_keep_their_unit(tmp_path, kind):
     found = trace.read_trace(tmp_path / "trace")
     assert (found.sizes.tolist(), found.times_ns.tolist()) == ([512, 2048], [0, 250_000_000])
     assert found.ignored_columns == ["op"]
-    assert "size from column size_kib (default unit 1 KiB)" in found.summary
+    assert "size from column size_kib (in units of 1 KiB)" in found.summary
 
 
 @pytest.mark.parametrize(("name", "times"), [("time_ns", [0, 0, 5]), ("gap_ns", [0, 2, 9])])
@@ -130,13 +132,13 @@ def test_the_remedy_for_a_known_format_works(tmp_path, text):
 
 
 def test_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(trace, "MAX_MESSAGES", 2)
+    monkeypatch.setattr(trace_table, "MAX_MESSAGES", 2)
     with pytest.raises(UsageError, match="line 3: there are over 2"):
         read(tmp_path, "8\n8\n8\n")
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=60)
-@given(st.sampled_from(["", "time,size\n"]), st.text('0123456789.,;:-e \t\n"kKiBms', max_size=40))
+@given(st.sampled_from(["", "time_s,size\n"]), st.text('0123456789.,;:-e \t\n"kKiBms', max_size=40))
 def test_any_text_is_read_or_refused(tmp_path_factory, header, text):
     try:
         sizes, times = read(tmp_path_factory.getbasetemp(), header + text)

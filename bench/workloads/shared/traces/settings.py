@@ -62,8 +62,9 @@ def read_trace_of(case: Case, block_tokens: int | None = None) -> "Trace":
     """In bytes, or with `block_tokens` in tokens."""
     if not case.get(TRACE):
         raise UsageError(f"{case.workload} has nothing to replay.", "Give it --trace FILE.")
-    from lanebench.bench.inputs import trace_columns as roles
+    from lanebench.bench.inputs import trace_names as roles
     from lanebench.bench.inputs.trace import read_trace
+    from lanebench.bench.inputs.trace_columns import Reading
 
     flags = {
         roles.SIZE: SIZE_COLUMN,
@@ -72,7 +73,7 @@ def read_trace_of(case: Case, block_tokens: int | None = None) -> "Trace":
         roles.SERVER: SERVER_TIME_COLUMN,
     }
     columns = {role: case[flag] for role, flag in flags.items() if case.get(flag)}
-    asked = roles.Reading(columns, case.get(TIME_UNIT), case.get(BYTES_PER_UNIT), block_tokens)
+    asked = Reading(columns, case.get(TIME_UNIT), case.get(BYTES_PER_UNIT), block_tokens)
     trace = read_trace(Path(case[TRACE]), asked)
     if case.get(SPEED) and trace.times_ns is None:
         remedy = "Choose their column with --time-column, or leave the speed alone."

@@ -1,4 +1,4 @@
-"""Reads a table in a process of its own.
+"""Runs a reader of key files or traces in a process of its own.
 
 Arrow and OpenBLAS abort when they cannot get memory or start a thread, which only another process
 can report. Their threads and pools then also end before anything is measured.
@@ -20,7 +20,7 @@ from lanebench.native.bindings import memory_file
 TIMEOUT_S = 600
 
 _Result = TypeVar("_Result")
-_START = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as apart; apart.answer()"
+_START = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as reader; reader.answer()"
 # Each of these would otherwise reserve address space by the core, or by the gigabyte.
 _FRUGAL = {
     "OPENBLAS_NUM_THREADS": "1",
@@ -29,8 +29,8 @@ _FRUGAL = {
 }
 
 
-def read_apart(read: Callable[..., _Result], path: Path, *options: object) -> _Result:
-    """The result of `read(path, file, *options)`. The file is opened here, so it can be a pipe."""
+def read_isolated(read: Callable[..., _Result], path: Path, *options: object) -> _Result:
+    """Returns `read(path, file, *options)`. The file is opened here, so that it can be a pipe."""
     job = pickle.dumps((read, path, options)).hex()
     command, env = [sys.executable, "-c", _START, job, *sys.path], os.environ | _FRUGAL
     try:

@@ -46,3 +46,21 @@ def test_a_pipe_and_its_refusal():
     os.close(sink)
     with os.fdopen(source), pytest.raises(UsageError, match="line 1: cannot tell which of its 2"):
         read_keys(Path(f"/dev/fd/{source}"))
+
+
+PEAKS = """
+import resource, sys
+from lanebench.bench.inputs.keys import read_keys
+for path in sys.argv[1:]:
+    assert read_keys(path, ["key"]).lookups == 6000
+    print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // 1024)
+"""
+
+
+def test_fields_that_are_not_wanted_take_no_memory_in_the_other_rows(tmp_path):
+    lines = {"dense": '{"key": N, "tag": 1}\n', "sparse": '{"key": N, "aN": 1, "b": {"cN": 1}}\n'}
+    for name, line in lines.items():
+        (tmp_path / name).write_text("".join(line.replace("N", str(n)) for n in range(6000)))
+    said = subprocess.check_output([sys.executable, "-c", PEAKS, *lines], cwd=tmp_path, timeout=120)
+    dense_mib, sparse_mib = map(int, said.split())
+    assert sparse_mib < dense_mib + 50
