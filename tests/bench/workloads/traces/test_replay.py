@@ -131,7 +131,7 @@ def test_flags_stand_in_for_the_columns_that_a_trace_lacks(tmp_path):
     [
         ("size\n8\n", {"speed": 2}, "no times"),
         ("size\n8\n", {"rate": "max", "require": "p99<1s"}, "span no time"),
-        ("time,size\n0,8\n1,8\n", {"rate": "max", "speed": 2}, "Leave one out"),
+        ("time_s,size\n0,8\n1,8\n", {"rate": "max", "speed": 2}, "Leave one out"),
         ("size,reply_size\n8,1GiB\n", {}, "1 GiB, and the limit is 256 MiB"),
         ("prompt_tokens\n4000\n", {"bytes_per_unit": "128KiB"}, "Lower --bytes-per-unit"),
         ("size,server_time_s\n8,12\n", {}, "Raise --timeout"),
