@@ -2,6 +2,8 @@
 
 import mmap
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -20,3 +22,20 @@ def test_a_peer_cannot_cut_a_region_short():
     region = SharedRegion(5000, Operation.PUT)
     with pytest.raises(PermissionError):
         os.ftruncate(region.descriptor, 0)
+
+
+def test_a_closed_channel_in_a_reference_cycle_is_collected():
+    source = """if True:
+        import gc
+        from lanebench.transports.conformance import RegionConformance, regions
+
+        class OnShm(RegionConformance):
+            transport = "shm"
+
+        with OnShm().region(regions.GET) as (orders, _, _):
+            orders.cycle = orders
+        del orders
+        gc.collect()
+    """
+    done = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")

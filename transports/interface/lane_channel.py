@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from lanebench.errors import LanebenchError, PeerLostError
-from lanebench.native.bindings import ffi, lib
+from lanebench.native.bindings import address_of, lib
 from lanebench.transports.interface.native_channel import NativeChannel
 from lanebench.transports.interface.transport import Options, Report
 
@@ -32,8 +32,10 @@ class LaneChannel(NativeChannel):
         report: Callable[[], Report] = Report,
         explain: Callable[[int], LanebenchError] = system_failure,
     ) -> None:
-        self._explain = explain
-        super().__init__(ffi.from_buffer(struct), memory, options, resources, report)
+        # Keeping the result of ffi.from_buffer(struct) would crash the garbage collector of
+        # Python before 3.12.7 whenever this channel is in a reference cycle (CPython gh-77894).
+        self._explain, self._struct_memory = explain, struct
+        super().__init__(address_of(struct), memory, options, resources, report)
 
     def _lane_error(self, result: int) -> LanebenchError:
         if result == lib.LB_FAILED:
