@@ -20,6 +20,12 @@ _MODULES = (
 )
 #: The software RDMA drivers that a guest can have, and the further modules that each needs.
 DRIVERS = {"rxe": "", "siw": "crc32c_generic libcrc32c"}
+#: The timer check fails by chance on a loaded host. The kernel's hardening is slow to emulate, and
+#: a guest is no sandbox.
+_KERNEL_FLAGS = (
+    "console=ttyS0 quiet panic=-1 no_timer_check "
+    f"mitigations=off norandmaps init_on_alloc=0 {LAB_MARK}"
+)
 
 
 @dataclass(frozen=True)
@@ -53,22 +59,19 @@ class Machine:
     def command(
         self, index: int, initramfs_fd: int, agent_fd: int, wire_fd: int | None
     ) -> list[str]:
-        # The emulator shows SMT siblings only in an Intel CPU's way.
-        intel = self.accel == "tcg" and self.topology.threads > 1
         wire = (
             f"stream,server=off,addr.type=fd,addr.str={wire_fd}" if wire_fd else "hubport,hubid=0"
         )
         share = "local,security_model=none,multidevs=remap"
         options = [
             ("-accel", self.accel),
-            ("-cpu", "max,vendor=GenuineIntel" if intel else "max"),
+            ("-cpu", self._cpu()),
             *self._layout(),
             ("-display", "none"),
             ("-serial", "stdio"),
             ("-kernel", str(self.assets.kernel)),
             ("-initrd", f"/proc/self/fd/{initramfs_fd}"),
-            # The timer check fails by chance on a loaded host.
-            ("-append", f"console=ttyS0 quiet panic=-1 no_timer_check mitigations=off {LAB_MARK}"),
+            ("-append", _KERNEL_FLAGS),
             ("-virtfs", f"{share},mount_tag=host,readonly=on,path=/"),
             ("-virtfs", f"{share},mount_tag=shared,path={str(self.shared).replace(',', ',,')}"),
             ("-netdev", f"{wire},id=wire"),
@@ -79,6 +82,15 @@ class Machine:
         ]
         words = [word for option in options for word in option]
         return [program("qemu-system-x86_64"), "-nodefaults", "-no-reboot", *words]
+
+    def _cpu(self) -> str:
+        if self.accel != "tcg":
+            return "max"
+        # These features are slow to emulate: byte-wise string copies, five-level page tables, and
+        # checks on the kernel's access to user memory.
+        cpu = "max,-erms,-la57,-smap,-smep,-pku"
+        # The emulator shows SMT siblings only in an Intel CPU's way.
+        return f"{cpu},vendor=GenuineIntel" if self.topology.threads > 1 else cpu
 
     def _layout(self) -> list[tuple[str, str]]:
         shape = self.topology
