@@ -34,3 +34,6 @@ class _Guests:
 
     def serving(self, command: Sequence[str]) -> Job:
         return self._far.start(command)
+
+    def far_output(self, command: Sequence[str]) -> str:
+        return self._far.run(command).stdout

@@ -23,7 +23,7 @@ from lanebench import aio
 from lanebench import stores as store_plugin
 from lanebench.bench import workloads
 from lanebench.bench.workloads.embeddings import stores
-from lanebench.tools import cli, flags
+from lanebench.tools import cli
 from lanebench.transports import conformance, plugin
 from lanebench.transports.library import registry
 
@@ -43,7 +43,7 @@ def flags_of(name, command):
 
 
 def test_the_commands_and_flags_are_those_that_are_listed():
-    flags.add_settings(app := cli.make_app(cli.COMMANDS))
+    app = cli.make_app(cli.COMMANDS)
     offered = {*flags_of("lanebench", typer.main.get_command(app))}
     choices = {"transport": registry._BUILT_IN, "workload": workloads.NAMES, "store": stores.STORES}
     offered |= {f"--{flag} {value}" for flag, values in choices.items() for value in values}

@@ -3,9 +3,8 @@
 import importlib
 import io
 import os
-import pkgutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Annotated, Any
 
 import typer
@@ -13,28 +12,38 @@ from typer.core import TyperGroup
 
 from lanebench import __version__
 from lanebench.errors import LanebenchError
-from lanebench.tools import commands, exits, flags
+from lanebench.tools import exits
 
-COMMANDS = [module.name for module in pkgutil.iter_modules(commands.__path__)]
-#: The headings of --help, and the commands under each.
+#: The headings of --help, and under each its commands with their summaries. A command is a module
+#: in `commands`, which is imported only when it is run, so that --help stays quick.
 _TOPICS = {
-    "Measure on this host": ("run", "sweep", "capture", "doctor"),
-    "Measure between hosts": ("serve", "cluster", "perftest", "lab"),
-    "Analyse": ("report", "compare", "estimate"),
+    "Measure on this host": {
+        "run": "Measure transports side by side, and show where the time goes.",
+        "sweep": "Measure across CPU placements, and say where to pin client and server.",
+        "capture": "Record a program's traffic as a trace of times and sizes, never payloads.",
+        "doctor": "Say what this host can measure, what would distort it, and how to mend each.",
+    },
+    "Measure between hosts": {
+        "serve": "Be the far end of `lanebench run --peer`.",
+        "cluster": "Measure workers and parameter servers on many hosts.",
+        "perftest": "Compare rdma with perftest between this node and another, like for like.",
+        "lab": "Run real verbs without an RDMA card, in two virtual machines.",
+    },
+    "Analyse": {
+        "report": "Show the results of earlier runs again, or write them as a page.",
+        "compare": "Say whether each case got better or worse between two runs.",
+        "estimate": "Work out a ceiling without measuring.",
+    },
 }
+COMMANDS = [name for summaries in _TOPICS.values() for name in summaries]
 
 
 class _Commands(TyperGroup):
     def format_commands(self, ctx: Any, formatter: Any) -> None:
-        width = max(map(len, self.commands))
-        for heading, names in _TOPICS.items():
-            rows = [
-                (name.ljust(width), self.commands[name].get_short_help_str(limit=200))
-                for name in names
-                if name in self.commands
-            ]
+        width = max(map(len, COMMANDS))
+        for heading, summaries in _TOPICS.items():
             with formatter.section(heading):
-                formatter.write_dl(rows)
+                formatter.write_dl([(name.ljust(width), text) for name, text in summaries.items()])
 
 
 def _print_version(asked: bool) -> None:
@@ -57,7 +66,8 @@ def _root(
     """
 
 
-def make_app(names: Iterable[str]) -> typer.Typer:
+def make_app(names: Collection[str]) -> typer.Typer:
+    """Only the named commands can be run. The others are there to be suggested after a typo."""
     app = typer.Typer(
         cls=_Commands,
         callback=_root,
@@ -67,8 +77,11 @@ def make_app(names: Iterable[str]) -> typer.Typer:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
-    for name in names:
-        importlib.import_module(f"{commands.__name__}.{name}").register(app)
+    for name in COMMANDS:
+        if name in names:
+            importlib.import_module(f"lanebench.tools.commands.{name}").register(app)
+        else:
+            app.command(name)(lambda: None)
     return app
 
 
@@ -77,11 +90,8 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
     try:
-        named = [word for word in sys.argv[1:2] if word in COMMANDS]
-        app = make_app(named or COMMANDS)
-        if named:
-            flags.add_settings(app)
-        app(prog_name="lanebench")
+        words = [word for word in sys.argv[1:] if not word.startswith("-")]
+        make_app(words[:1])(prog_name="lanebench")
     except KeyboardInterrupt:
         sys.exit(exits.INTERRUPTED)
     except BrokenPipeError:

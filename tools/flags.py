@@ -1,19 +1,21 @@
 """Settings as flags, for the commands that take them, and their topics in --help."""
 
 import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 from typer.core import TyperArgument, TyperCommand
 
+from lanebench.errors import UsageError
+from lanebench.tools.perftest.pointers import POINTERS
+
 if TYPE_CHECKING:
     from lanebench.bench.engine.plan.given import Known
     from lanebench.settings import Setting
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
-_known: dict[object, Callable[[], "Known"]] = {}
 
 TRIALS, PEER, OUTPUT = "Trials", "Two nodes", "Results"
 TABLES, HARDWARE, SWEEP, LAB = "Embedding tables", "Hardware", "Sweep", "The guests"
@@ -73,46 +75,47 @@ class Command(TyperCommand):
                     formatter.write_dl(rows)
 
 
+class MeasuringCommand(Command):
+    """Answers a flag of perftest's that it lacks with the way to do the same here."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except Exception as error:  # typer does not export the class of an unknown option's error
+            flag = getattr(error, "option_name", "")
+            ours = {name for each in self.params for name in each.opts}
+            if flag in POINTERS and flag not in ours:
+                cause = f"{flag} is a flag of perftest's, which lanebench does not take."
+                raise UsageError(cause, POINTERS[flag]) from None
+            raise
+
+
 def of_run(*without: str) -> "Known":
     from lanebench.bench.engine.plan import catalogue
 
     return {name: each for name, each in catalogue.of_run().items() if name not in without}
 
 
-def with_settings(known: Callable[[], "Known"]) -> Callable[[_Command], _Command]:
-    """Marks a command whose last parameter is `**flags`, for `add_settings` to fill."""
+def with_settings(known: "Known") -> Callable[[_Command], _Command]:
+    """Gives a command a flag for each setting, in place of its last parameter, `**flags`.
+
+    typer makes options only from a function's signature, and has no call that adds one.
+    """
+    places = {name: place for place, name in enumerate(_TOPIC_OF)}
+    listed = sorted(known.values(), key=lambda each: places.get(each.name, len(places)))
 
     def decorate(command: _Command) -> _Command:
-        _known[command] = known
-        _sign(command, ())
+        *own, _ = inspect.signature(command).parameters.values()
+        parameters = [*own, *map(_parameter, listed)]
+        vars(command)["__signature__"] = inspect.Signature(parameters)
         return command
 
     return decorate
 
 
-def add_settings(app: typer.Typer) -> None:
-    """This loads every workload and transport, which a mere list of commands does without."""
-    for command in app.registered_commands:
-        if command.callback and command.callback in _known:
-            _sign(command.callback, _known[command.callback]().values())
-    for group in app.registered_groups:
-        if group.typer_instance:
-            add_settings(group.typer_instance)
-
-
 def typed(flags: Mapping[str, object]) -> dict[str, object]:
-    """Those that were given, by their settings' names."""
+    """The flags that were given, by the names of their settings."""
     return {name.removesuffix("_"): raw for name, raw in flags.items() if raw not in (None, [])}
-
-
-def _sign(command: Callable[..., None], settings: Collection["Setting[Any]"]) -> None:
-    vars(command).pop("__signature__", None)
-    *own, _ = inspect.signature(command).parameters.values()
-    first = [each for each in own if each.name == "job"]
-    rest = [each.replace(kind=each.KEYWORD_ONLY) for each in own if each.name != "job"]
-    places = {name: place for place, name in enumerate(_TOPIC_OF)}
-    listed = sorted(settings, key=lambda each: places.get(each.name, len(places)))
-    vars(command)["__signature__"] = inspect.Signature([*first, *map(_parameter, listed), *rest])
 
 
 def _parameter(setting: "Setting[Any]") -> inspect.Parameter:

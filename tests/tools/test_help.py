@@ -1,12 +1,15 @@
 """--help lists commands and flags by topic."""
 
+import pkgutil
 import re
 
 import pytest
 from support import lanebench
 
 from lanebench.bench.engine.plan import catalogue
+from lanebench.tools import commands
 from lanebench.tools.cli import COMMANDS
+from lanebench.tools.perftest.pointers import POINTERS
 
 
 def sections(command):
@@ -39,3 +42,27 @@ def test_every_flag_of_a_long_help_has_a_topic(command):
 def test_no_setting_is_left_out():
     listed = {flag for flags in sections("run").values() for flag in flags}
     assert {each.flag for each in catalogue.of_run().values()} <= listed
+
+
+def test_every_module_of_commands_is_listed():
+    assert {each.name for each in pkgutil.iter_modules(commands.__path__)} == set(COMMANDS)
+
+
+@pytest.mark.parametrize(
+    ("words", "pointer"),
+    [
+        ("run -a", "--size 2..8MiB"),
+        ("run -s 64 -bF", "--bidirectional"),
+        ("sweep --tx-depth=128", "--depth"),
+        ("lab run -q 4", "--qps"),
+    ],
+)
+def test_a_flag_of_perftests_gets_a_pointer_to_ours(words, pointer):
+    done = lanebench(*words.split())
+    assert done.returncode == 2 and "perftest" in done.stderr and pointer in done.stderr
+
+
+def test_the_pointers_name_only_flags_that_exist():
+    ours = {flag for each in catalogue.of_run().values() for flag in (each.flag, each.off_flag)}
+    named = set(re.findall(r"--[\w-]+", " ".join(POINTERS.values())))
+    assert named - ours == {"--json", "--port"}

@@ -6,11 +6,12 @@ import os
 import psutil
 import pytest
 from lab_support import output, require_lab, shared_lab
-from support import LANEBENCH, lanebench
+from support import LANEBENCH, lanebench, plan_of
 
 from lanebench.errors import LanebenchError
-from lanebench.tools.perftest.contest import figure
+from lanebench.tools.perftest.contest import Row, figure, their_command
 from lanebench.tools.perftest.remote import Remote
+from lanebench.tools.perftest.target import Target
 
 RATES = """
  local address: LID 0x9a QPN 0x0083 PSN 0x585762
@@ -34,6 +35,19 @@ def test_what_perftest_prints_when_its_clock_fails_is_no_figure(printed):
         figure(RATES.format("MB").replace("11000.50", printed), r"BW_average\[MB/sec\]")
 
 
+@pytest.mark.parametrize("global_route", [False, True])
+@pytest.mark.parametrize("its_help", ["--pkey_index", "--pkey_index --disable_numa"])
+def test_perftest_gets_our_route_and_stays_on_our_cpu(global_route, its_help):
+    (case,) = plan_of(transport="shm", size=8).cases
+    lane = {"device": "mlx5_0", "ib_port": 1, "mtu_bytes": 4096, "sl": 0, "pkey_index": 0}
+    lane |= {"gid_index": 3, "tclass": 0, "inline_bytes": 220, "global_route": global_route}
+    row = Row("write", "pingpong", "ib_write_lat --write_with_imm", Target(), "write", 2)
+    line = " ".join(their_command(row, case, lane, 5, 100, its_help))
+    assert line.startswith("taskset -c 5 ib_write_lat --write_with_imm") and "-I 220" in line
+    assert ("-x 3" in line) == global_route
+    assert ("--disable_numa" in line) == ("--disable_numa" in its_help)
+
+
 def test_a_far_command_gets_the_token_and_its_words_and_ends_with_its_context(tmp_path):
     remote, fifo = Remote("127.0.0.1", ["sh", "-c"]), tmp_path / "it's $said"
     os.mkfifo(fifo)
@@ -43,6 +57,7 @@ def test_a_far_command_gets_the_token_and_its_words_and_ends_with_its_context(tm
         assert token == remote.run(["printenv", "LANEBENCH_TOKEN"]).stdout.strip()
         assert token not in " ".join(process.args)
     assert not psutil.pid_exists(int(pid))
+    assert remote.far_output(["echo", "it's"]) == "it's\n"
 
 
 @pytest.mark.parametrize(
@@ -54,6 +69,7 @@ def test_a_far_command_gets_the_token_and_its_words_and_ends_with_its_context(tm
         (["--program", "/no/such/lanebench"], "cannot start lanebench on 127.0.0.1"),
     ],
 )
+@pytest.mark.lab
 def test_what_cannot_start_is_bad_usage(tmp_path, flags, message):
     require_lab()  # which brings perftest
     usual = ["--peer", "127.0.0.1", "--shell", "sh -c", "--output", tmp_path / "result.json"]
@@ -64,6 +80,7 @@ def test_what_cannot_start_is_bad_usage(tmp_path, flags, message):
 
 @pytest.mark.full
 @pytest.mark.timeout(900)
+@pytest.mark.lab
 def test_both_tools_run_on_the_same_terms_and_one_file_holds_it_all():
     lab = shared_lab()
     guest, file = lab.guests[0], lab.shared / "beside.json"
@@ -74,6 +91,11 @@ def test_both_tools_run_on_the_same_terms_and_one_file_holds_it_all():
     result = json.loads(file.read_text())
     assert result["error"] is None and len(result["hosts"]) == 2
     programs = {each["their_command"][3] for each in result["comparisons"]}
+    programs.discard("ib_write_lat")  # which takes part from perftest 24.01 on
     assert programs == {"ib_send_lat", "ib_read_lat", "ib_atomic_lat", "ib_write_bw", "ib_read_bw"}
     for each in result["comparisons"]:
         assert each["ours"][0] > 0 and each["theirs"][0] > 0 and "1024[B]" in each["their_output"]
+    # perftest does not know Soft-RoCE, and so will not inline there.
+    round_trip = result["comparisons"][0]
+    assert "Max inline data : 0[B]" in round_trip["their_output"] and "neither did we" in printed
+    assert round_trip["lane"]["client"]["inline_bytes"] == 0

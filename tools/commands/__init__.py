@@ -1,4 +1,1 @@
-"""One module for each command, with a `register(app)` function.
-
-`--help` imports them all, so each imports what does the work inside its command.
-"""
+"""One module for each command, with a `register(app)` function. `tools/cli.py` lists them."""

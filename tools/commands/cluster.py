@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from lanebench.bench.engine.plan.cluster import known_settings
 from lanebench.tools.flags import Command, Json, typed, with_settings
 from lanebench.units import printable
 
 if TYPE_CHECKING:
-    from lanebench.bench.engine.plan.given import Known
     from lanebench.bench.engine.run.ranks import Ranks
 
 
@@ -20,13 +20,7 @@ def register(app: typer.Typer) -> None:
     app.command(cls=Command)(cluster)
 
 
-def _known() -> "Known":
-    from lanebench.bench.engine.plan.cluster import known_settings
-
-    return known_settings()
-
-
-@with_settings(_known)
+@with_settings(known_settings())
 def cluster(as_json: Json = False, **flags: object) -> None:
     """Measure workers and parameter servers on many hosts. Start it with mpiexec or srun:
 
@@ -35,7 +29,7 @@ def cluster(as_json: Json = False, **flags: object) -> None:
     from lanebench.bench.engine.plan.given import Given
     from lanebench.bench.engine.run.ranks import take_part
 
-    read = functools.partial(Given, typed(flags), _known())
+    read = functools.partial(Given, typed(flags), known_settings())
     raise typer.Exit(take_part(read, functools.partial(_conduct, as_json)))
 
 

@@ -8,7 +8,16 @@ from typing import Annotated
 
 import typer
 
-from lanebench.tools.flags import LAB, Command, Job, Json, of_run, typed, with_settings
+from lanebench.tools.flags import (
+    LAB,
+    Command,
+    Job,
+    Json,
+    MeasuringCommand,
+    of_run,
+    typed,
+    with_settings,
+)
 
 lab = typer.Typer(
     help="Run real verbs without an RDMA card, in two Soft-RoCE guests.",
@@ -49,8 +58,8 @@ def setup(as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] =
         print("Try: lanebench lab exec -- ibv_devinfo")
 
 
-@lab.command(cls=Command)
-@with_settings(lambda: of_run("peer", "token_file"))
+@lab.command(cls=MeasuringCommand)
+@with_settings(of_run("peer", "token_file"))
 def run(
     job: Job = None,
     accel: Accel = "tcg",

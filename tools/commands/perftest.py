@@ -5,37 +5,35 @@ import shlex
 import shutil
 import statistics
 import sys
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
+import msgspec
 import typer
 
+from lanebench import __version__
+from lanebench.bench.engine.plan.given import Given
 from lanebench.errors import LanebenchError, UsageError
+from lanebench.tools import outputs
 from lanebench.tools.flags import OUTPUT, PEER, TRIALS, Command, of_run, typed, with_settings
+from lanebench.tools.perftest.contest import LANEBENCH, Comparison, Contest
+from lanebench.tools.perftest.remote import Remote
 from lanebench.units import printable
 
-if TYPE_CHECKING:
-    from lanebench.bench.engine.plan.given import Known
-    from lanebench.tools.perftest.contest import Comparison
-
-#: Those that say where to run, and that perftest can be given too.
-_SETTINGS = (
+#: The settings that say where to run, and that perftest can be given too.
+_NAMES = (
     *("device", "ib_port", "gid_index", "peer_device", "peer_ib_port", "peer_gid_index"),
     *("pkey_index", "mtu", "tclass", "sl", "cpus", "timeout"),
 )
+_KNOWN = {name: replace(each, many=False) for name, each in of_run().items() if name in _NAMES}
 
 
 def register(app: typer.Typer) -> None:
     app.command(cls=Command)(perftest)
 
 
-def _known() -> "Known":
-    from dataclasses import replace
-
-    return {name: replace(each, many=False) for name, each in of_run().items() if name in _SETTINGS}
-
-
-@with_settings(_known)
+@with_settings(_KNOWN)
 def perftest(
     peer: Annotated[
         str,
@@ -74,19 +72,11 @@ def perftest(
 
     It starts both tools' servers there by ssh, and writes one file to send back.
     """
-    import msgspec
-
-    from lanebench import __version__
-    from lanebench.bench.engine.plan.given import Given
-    from lanebench.tools import outputs
-    from lanebench.tools.perftest.contest import LANEBENCH, Contest
-    from lanebench.tools.perftest.remote import Remote
-
-    own = shlex.split(Given(typed(flags), _known()).command_line("run"))[2:]
+    own = shlex.split(Given(typed(flags), _KNOWN).command_line("run"))[2:]
     remote = Remote(peer, _shell(peer, shell))
     if not shutil.which("ib_send_lat"):
         raise UsageError("perftest is not installed.", "Run: sudo apt-get install perftest")
-    contest, done = Contest(remote, own, count), list["Comparison"]()
+    contest, done = Contest(remote, own, count), list[Comparison]()
 
     def save(error: str | None) -> None:
         sent = {"lanebench": __version__, "perftest": version, "error": error}
@@ -109,6 +99,8 @@ def perftest(
     for notice in dict.fromkeys(it for each in done for it in each.warnings):
         if notice.code != "inplace":  # which perftest is too
             print(printable(f"warning: {notice.message}"), file=sys.stderr)
+    for note in contest.notes:
+        print(note)
     if any(end["emulated"] for each in done for end in each.lane.values()):
         print("The device is emulated, so this says nothing about a card.")
     print(f"The result is in {output}. It holds host names and addresses, and no token.")

@@ -4,14 +4,14 @@ import contextlib
 
 import typer
 
-from lanebench.tools.flags import Command, Job, Json, of_run, typed, with_settings
+from lanebench.tools.flags import Job, Json, MeasuringCommand, of_run, typed, with_settings
 
 
 def register(app: typer.Typer) -> None:
-    app.command(cls=Command)(run)
+    app.command(cls=MeasuringCommand)(run)
 
 
-@with_settings(of_run)
+@with_settings(of_run())
 def run(job: Job = None, as_json: Json = False, **flags: object) -> None:
     """Measure transports side by side, and show where the time goes.
 

@@ -1,15 +1,14 @@
 """`lanebench sweep`: measure across CPU placements, and say where to pin."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from lanebench.bench.engine.plan.given import Given
+from lanebench.bench.engine.plan.sweep import PAIRS
 from lanebench.errors import UsageError
-from lanebench.tools.flags import SWEEP, Command, Job, Json, of_run, typed, with_settings
-
-if TYPE_CHECKING:
-    from lanebench.bench.engine.plan.given import Known
+from lanebench.tools.flags import SWEEP, Job, Json, MeasuringCommand, of_run, typed, with_settings
 
 DryRun = Annotated[
     bool,
@@ -32,16 +31,10 @@ Resume = Annotated[
 
 
 def register(app: typer.Typer) -> None:
-    app.command(cls=Command)(sweep)
+    app.command(cls=MeasuringCommand)(sweep)
 
 
-def _known(*without: str) -> "Known":
-    from lanebench.bench.engine.plan.sweep import PAIRS
-
-    return {PAIRS.name: PAIRS, **of_run(*without)}
-
-
-@with_settings(lambda: _known("cpus"))
+@with_settings({PAIRS.name: PAIRS, **of_run("cpus")})
 def sweep(
     job: Job = None,
     dry_run: DryRun = False,
@@ -57,10 +50,10 @@ def sweep(
     """
     if sysfs and not dry_run:
         raise UsageError("--sysfs describes a machine that this is not.", "Add --dry-run.")
-    from lanebench.bench.engine.plan.given import Given
     from lanebench.tools import sweeping
 
     raw = typed(flags)
     if resume and job and (job.is_dir() or job.name == "run.json"):
         raw["out"], job = str(job if job.is_dir() else job.parent), None
-    raise typer.Exit(sweeping.carry_out(Given(raw, _known(), job), resume, dry_run, sysfs, as_json))
+    given = Given(raw, {PAIRS.name: PAIRS, **of_run()}, job)
+    raise typer.Exit(sweeping.carry_out(given, resume, dry_run, sysfs, as_json))

@@ -14,11 +14,12 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import msgspec
 
+from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.record import reading
 from lanebench.bench.engine.record.types import Facts, Notice, Result
 from lanebench.bench.host.python import module_command
@@ -48,11 +49,15 @@ class Nodes(Protocol):
     def serving(self, command: Sequence[str]) -> AbstractContextManager[object]:
         """On the far one, until the context ends."""
 
+    def far_output(self, command: Sequence[str]) -> str:
+        """What a short command prints on the far one."""
+
 
 @dataclass(frozen=True)
 class Row:
     name: str
     workload: str
+    #: perftest's program, and any flags that choose its operation.
     program: str
     target: Target
     #: None for a workload that has none.
@@ -60,6 +65,8 @@ class Row:
     #: How many of perftest's latencies make one of ours: it halves a round trip of two messages.
     #: 0 compares rates.
     halves: int = 0
+    #: What stands in for `program` where either node's perftest is too old to have its flags.
+    older: str | None = None
 
 
 _CLOSE, _FILLING, _COPYING = Target(most=1.1), Target(least=0.95), Target(least=0.85)
@@ -69,7 +76,15 @@ _GROUPS = (
         f"--size {_SMALL} --verb write,send --payload inplace",
         1,
         (
-            Row("write round trip, 8 B", "pingpong", "ib_send_lat", _CLOSE, "write", 2),
+            Row(
+                "write round trip, 8 B",
+                "pingpong",
+                "ib_write_lat --write_with_imm",
+                _CLOSE,
+                "write",
+                2,
+                older="ib_send_lat",
+            ),
             Row("send round trip, 8 B", "pingpong", "ib_send_lat", _CLOSE, "send", 2),
             Row("get, 8 B", "get", "ib_read_lat", _CLOSE, halves=1),
             Row("atomic", "atomic", "ib_atomic_lat", _CLOSE, halves=1),
@@ -119,12 +134,25 @@ class Contest:
 
     def __init__(self, nodes: Nodes, flags: Sequence[str], count: int) -> None:
         self.hosts: list[Facts] = []
+        #: What had to be changed to keep the two tools on the same terms.
+        self.notes: list[str] = []
         self._nodes, self._flags, self._count = nodes, flags, count
+        #: The --help of each end's perftest, which shows the flags that its version has.
+        self._helps: dict[str, str] = {}
 
     def play(self, rounds: int) -> Iterator[Comparison]:
+        ask = ["ib_write_lat", "--help"]
+        self._helps = {"client": self._nodes.run(ask).stdout, "server": self._nodes.far_output(ask)}
         for flags, share, rows in _GROUPS:
             # perftest refuses fewer messages than its depth.
-            yield from self._play_group(flags, max(int(share * self._count), 64), rows, rounds)
+            count = max(int(share * self._count), 64)
+            yield from self._play_group(flags, count, list(map(self._available, rows)), rounds)
+
+    def _available(self, row: Row) -> Row:
+        flags = row.program.split()[1:]
+        if row.older and not all(flag in text for flag in flags for text in self._helps.values()):
+            return replace(row, program=row.older)
+        return row
 
     def _play_group(
         self, flags: str, count: int, rows: Sequence[Row], rounds: int
@@ -158,6 +186,9 @@ class Contest:
                 if row.program not in outputs:
                     outputs[row.program] = self._theirs(row, result, count)
                 each.their_command, each.their_output = outputs[row.program]
+                if _inlines_less(result, each.their_output):
+                    self.notes.append("perftest does not inline on this device, so neither did we.")
+                    return self._play_group(f"{flags} --inline 0", count, rows, rounds)
                 each.theirs.append(_their_figure(row, each.their_output))
         return list(found.values())
 
@@ -186,7 +217,10 @@ class Contest:
         return self._try_theirs(row, result, count)
 
     def _try_theirs(self, row: Row, result: Result, count: int) -> tuple[list[str], str]:
-        near, far = (their_command(row, result, end, count) for end in ("client", "server"))
+        near, far = (
+            their_command(row, result.case, result.lane[end], cpu, count, self._helps[end])
+            for end, cpu in zip(("client", "server"), result.cpus, strict=True)
+        )
         near.append(self._nodes.host)
         with self._nodes.serving(far):
             deadline = time.monotonic() + _PERFTEST_START_S
@@ -207,8 +241,17 @@ def _blank(row: Row, command: Sequence[str]) -> Comparison:
     return Comparison(row.name, rival, unit, row.target, our_command=["lanebench", *command])
 
 
-def their_command(row: Row, result: Result, end: str, count: int) -> list[str]:
-    case, lane = result.case, result.lane[end]
+def _inlines_less(ours: Result, their_output: str) -> bool:
+    """perftest ignores -I on a device that it does not know, and then sends nothing inline."""
+    limit = re.search(r"Max inline data\s*: (\d+)", their_output)
+    size_bytes, our_limit = ours.case.size_bytes, ours.lane["client"]["inline_bytes"]
+    return limit is not None and int(limit[1]) < size_bytes <= our_limit
+
+
+def their_command(
+    row: Row, case: Case, lane: Facts, cpu: int | None, count: int, its_help: str
+) -> list[str]:
+    """perftest's command for one end, on the terms that our own end there reported."""
     flags = {
         "-d": lane["device"],
         "-i": lane["ib_port"],
@@ -217,18 +260,21 @@ def their_command(row: Row, result: Result, end: str, count: int) -> list[str]:
         "--pkey_index": lane["pkey_index"],
         "-n": count,
     }
-    # On InfiniBand a GID index would add a global route header.
-    if lane["link_layer"] == "Ethernet" or lane["tclass"]:
+    # A GID index makes perftest add a global route header, which InfiniBand seldom needs.
+    if lane["global_route"]:
         flags |= {"-x": lane["gid_index"], "--tclass": lane["tclass"]}
-    if row.workload != "atomic":
+    if not row.program.startswith("ib_atomic"):
         flags["-s"] = case.size_bytes
     if row.workload == "pingpong":
         flags["-I"] = lane["inline_bytes"]
     if not row.halves:
         flags["-t"] = case.depth
-    # Its search for the peak rate takes quadratic time.
-    words = [row.program, "-F", *["-N"] * (not row.halves), *itertools.chain(*flags.items())]
-    return ["taskset", "-c", str(result.cpus[end == "server"]), *map(str, words)]
+    words = [*row.program.split(), "-F", *itertools.chain(*flags.items())]
+    if not row.halves:
+        words.append("-N")  # Its search for the peak rate takes quadratic time.
+    if "--disable_numa" in its_help:
+        words.append("--disable_numa")  # It would spread over the card's node, and undo taskset.
+    return ["taskset", "-c", str(cpu), *map(str, words)]
 
 
 def _their_figure(row: Row, output: str) -> float:

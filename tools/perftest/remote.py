@@ -64,6 +64,15 @@ class Remote:
             cause = f"`{shlex.join(command)}` did not end within {TIMEOUT_S} s."
             raise DeadlineError(cause, "Lower --count.") from None
 
+    def far_output(self, command: Sequence[str]) -> str:
+        with self.serving(command) as (process, log):
+            try:
+                process.wait(_START_S)
+            except subprocess.TimeoutExpired:
+                cause = f"`{shlex.join(command)}` did not end on {self.host} within {_START_S} s."
+                raise DeadlineError(cause, "Check the connection to that node.") from None
+            return log.read_text(errors="replace")
+
     @contextlib.contextmanager
     def serving(self, command: Sequence[str]) -> Iterator[tuple[subprocess.Popen[bytes], Path]]:
         """Gives the shell's process, and the file that takes its output."""

@@ -1,0 +1,31 @@
+"""What to write in place of each of perftest's common flags."""
+
+_BY_SPELLINGS = {
+    "-a --all": "Write --size 2..8MiB, which doubles the size from the first to the last.",
+    "-b --report-both": "Write --bidirectional. The rate of each direction is then shown too.",
+    "-t --tx-depth": "Write --depth, which counts the requests of all queue pairs together.",
+    "-r --rx-depth": "Write --slots.",
+    "-q --qp": "Write --qps.",
+    "-m": "Write --mtu.",
+    "-S": "Write --sl.",
+    "-I --inline_size": "Write --inline.",
+    "-e --events": "Write --wait block.",
+    "-A --atomic_type": "Write --workload atomic to fetch and add, or cas to compare and swap.",
+    "-T --tos": "Write --tclass.",
+    "-p --port": "Write --peer HOST:PORT, and give `lanebench serve` the same --port.",
+    "--iters": "Write -n or --count.",
+    "--ib-dev": "Write -d or --device.",
+    "--pkey_index": "Write --pkey-index.",
+    "--disable_pcie_relaxed": "Write --no-relaxed-ordering.",
+    "--write_with_imm": "Write --verb write, which always carries immediate data.",
+    "--pin_cores --numa_node": "Write --cpus CLIENT,SERVER. By default they are near the card.",
+    "--rate_limit": "Write --rate, in messages a second.",
+    "--run_infinitely": "Write a long --duration, such as 1h.",
+    "--out_json": "Write --json. Every run also saves its record as run.json.",
+    "--report_gbits": "Leave it out. Gb/s is shown beside bytes wherever there is a link.",
+    "-F --CPU-freq": "Leave it out. lanebench's clock does not depend on the CPU's frequency.",
+    "-N --noPeak": "Leave it out. lanebench reports no peak rate.",
+    "-c --connection": "Leave it out. The rdma transport always uses reliable connections (RC).",
+    "-R --rdma_cm -z --comm_rdma_cm": "Leave it out. The two ends meet over TCP, not rdma_cm.",
+}
+POINTERS = {flag: text for flags, text in _BY_SPELLINGS.items() for flag in flags.split()}
