@@ -4,6 +4,20 @@ BIN := $(VENV)/bin
 C_SOURCES := $(wildcard native/*/*.[ch] native/*/*.cdef)
 WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Werror
 
+# The extras that the checks install, and the number of processes that share the tests.
+EXTRAS ?= test,lint
+JOBS ?= 2
+PYTEST := $(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadgroup --no-loadscope-reorder
+# `make check` leaves out these tests, which compile C or start torch, MPI, gRPC or a browser.
+SLOW := native/test_c.py native/test_model.py test_package.py transports/test_rpc* \
+	bench/engine/run/test_serve.py bench/engine/worker/test_model.py \
+	bench/workloads/embeddings/test_bags.py bench/workloads/embeddings/test_stores.py \
+	tools/capture tools/report/test_report_command.py tools/test_cluster* tools/test_faults.py \
+	tools/test_lab* tools/test_launchers.py tools/test_perftest* tools/test_sweep*
+
+# The tests start Python hundreds of times, and each start is quicker with cached bytecode.
+unexport PYTHONDONTWRITEBYTECODE
+
 # A venv is made again if its Python is too old or gone, or is not the one that PYTHON= names.
 IDENTIFY := -c 'import sys; sys.version_info < (3, 10) or print(sys.base_prefix, sys.version)'
 PRESENT := $(shell test -x $(BIN)/pip && $(BIN)/python $(IDENTIFY) 2>/dev/null)
@@ -16,22 +30,25 @@ STALE := again
 endif
 endif
 
-.PHONY: bench build test test-full lint peers clean again
+.PHONY: bench build check test test-full lint peers clean again
 
 bench: build  ## Compare the transports on this machine. ARGS="--size 8" passes flags.
 	@$(BIN)/lanebench run $(ARGS)
 
-# An editable install leaves bytecode to the first import, which PYTHONDONTWRITEBYTECODE forbids.
+# An editable install compiles no bytecode, and a lab guest cannot keep any that it compiles.
 build: $(VENV)/.built
 	@$(BIN)/python -m compileall -q native transports bench tools src/lanebench
 
-test: $(VENV)/.test build
-	$(BIN)/python -m pytest $(ARGS)
+check: $(VENV)/.checks build  ## The quick tests, to run after each edit.
+	$(PYTEST) -m 'not full and not lab' $(SLOW:%='--ignore-glob=tests/%') $(ARGS)
 
-test-full: $(VENV)/.test build $(if $(shell command -v micromamba),$(VENV)/openmpi)  ## The slow checks too.
-	$(BIN)/python -m pytest -m '' $(ARGS)
+test: $(VENV)/.checks build  ## What CI runs, with RDMA in the lab.
+	$(PYTEST) $(ARGS)
 
-lint: $(VENV)/.test $(VENV)/.lint build
+test-full: $(VENV)/.checks build $(if $(shell command -v micromamba),$(VENV)/openmpi)  ## Every test.
+	$(PYTEST) -m '' $(ARGS)
+
+lint: $(VENV)/.checks build
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/python -m mypy
@@ -57,8 +74,9 @@ $(VENV)/.built: pyproject.toml setup.py $(C_SOURCES) $(VENV)/pyvenv.cfg
 	@$(BIN)/pip install --quiet --disable-pip-version-check --editable .
 	@touch $@
 
-$(VENV)/.test $(VENV)/.lint $(VENV)/.peers: $(VENV)/.%: pyproject.toml $(VENV)/pyvenv.cfg
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
+$(VENV)/.peers: EXTRAS := peers
+$(VENV)/.checks $(VENV)/.peers: pyproject.toml $(VENV)/pyvenv.cfg
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$(EXTRAS)]'
 	@touch $@ $(VENV)/.built
 
 # In a folder of its own, since the other tests need the MPICH that is beside Python.

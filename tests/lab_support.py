@@ -1,6 +1,7 @@
 """One two-guest lab for a whole test run: call `shared_lab()` from any test or fixture.
 
-Leave the guests as you found them: start servers in `with guest.start(...)`, and undo link changes.
+Mark such a test `lab`. Leave the guests as you found them: start servers in
+`with guest.start(...)`, and undo link changes.
 """
 
 import atexit

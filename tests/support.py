@@ -64,6 +64,11 @@ def codes(holder):
     return {warning["code"] for warning in holder["warnings"]}
 
 
+def own_codes(holder):
+    """The warnings but for those that a busy or virtual machine can add to any run."""
+    return codes(holder) - {"busy_cpu", "steal_time", "throttled"}
+
+
 def until(condition, timeout_s=60):
     """Wait for a condition to hold, and return its value."""
     deadline = time.monotonic() + timeout_s

@@ -193,6 +193,7 @@ def test_the_wheel_works_on_conda_forge(package, sdist, tmp_path):
 
 
 @pytest.mark.full
+@pytest.mark.ci
 @pytest.mark.timeout(1200)
 def test_the_wheel_works_with_the_lowest_versions(sdist, tmp_path):
     """Without conda this Python serves, though the oldest releases have no wheels past 3.12."""

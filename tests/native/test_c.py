@@ -11,13 +11,15 @@ from support import ALLOWED, ROOT, require
 from lanebench.native import sources
 
 PROGRAMS = {"stress": 1000, "queue_property": 40, "hostile": 1000, "choices": 3}
+#: All that the program `stress` needs of the core.
+STRESSED = ("core/*.c", "lanes/ring*.c", "lanes/tuner.c", "workloads/echo.c")
 SANITIZE = {
     "address": ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"],
     "thread": ["-fsanitize=thread", "-Wno-tsan"],
 }
 
 
-def build(folder, flags, native=ROOT / "native", compiler="cc", programs=PROGRAMS):
+def build(folder, flags, native=ROOT / "native", compiler="cc", programs=PROGRAMS, files=None):
     common = [compiler, "-std=gnu11", "-O1", "-g", "-D_GNU_SOURCE=1", f"-I{native}", *flags]
 
     def compile_one(source):
@@ -28,7 +30,7 @@ def build(folder, flags, native=ROOT / "native", compiler="cc", programs=PROGRAM
         subprocess.run([*common, *inputs, "-pthread", "-lm", "-o", folder / name], check=True)
 
     with ThreadPoolExecutor(len(ALLOWED)) as pool:
-        list(pool.map(compile_one, sources.core(".c", native)))
+        list(pool.map(compile_one, files or sources.core(".c", native)))
         list(pool.map(link, programs))
     return folder
 
@@ -88,13 +90,7 @@ def test_on_aarch64(aarch64, name):
     assert (done.returncode, done.stderr) == (0, "")
 
 
-@pytest.mark.parametrize(
-    "store",
-    [
-        "header, value",
-        *(pytest.param(it, marks=pytest.mark.full) for it in ("released, count", "filled, bytes")),
-    ],
-)
+@pytest.mark.parametrize("store", ["header, value", "released, count", "filled, bytes"])
 def test_thread_sanitizer_fails_when_a_release_is_weakened(tmp_path, store):
     require_sanitizer(tmp_path, SANITIZE["thread"])
     native = shutil.copytree(ROOT / "native", tmp_path / "native")
@@ -102,6 +98,8 @@ def test_thread_sanitizer_fails_when_a_release_is_weakened(tmp_path, store):
     weakened = order.replace(f"{store}, memory_order_release", f"{store}, memory_order_relaxed")
     assert weakened != order
     (native / "core/order.h").write_text(weakened)
-    done = run(build(tmp_path, SANITIZE["thread"], native, programs=["stress"]) / "stress", 2000)
+    files = [file for pattern in STRESSED for file in native.glob(pattern)]
+    build(tmp_path, SANITIZE["thread"], native, programs=["stress"], files=files)
+    done = run(tmp_path / "stress", 2000)
     assert done.returncode != 0
     assert "data race" in done.stderr

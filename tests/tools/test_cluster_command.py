@@ -38,7 +38,6 @@ def test_every_workload_gives_figures_that_add_up(tmp_path):
         assert all(each["stages_ns"]["serve"] > 0 for each in cluster["ranks"][2:])
 
 
-@pytest.mark.full
 def test_no_shape_of_partitions_slots_and_stripes_deadlocks(tmp_path):
     flags = "--workers 2 --colocate --transport shm,tcp --connections 3 --slots 1 --depth 1,64"
     sizes = "--model-size 12,10000004 --partition-size 64KiB,6MiB"
@@ -142,6 +141,7 @@ def test_sixteen_ranks_and_memory_by_peers(tmp_path):
 
 @pytest.mark.full
 @pytest.mark.timeout(900)
+@pytest.mark.lab
 def test_rdma_between_guests_and_shm_within():
     lab = shared_lab()
     out = lab.shared / "cluster"

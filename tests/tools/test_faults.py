@@ -39,15 +39,11 @@ MATRIX = [
     for transport, fault, phase in itertools.product(TRANSPORTS, FAULTS, PHASES)
     if (transport, fault[0]) != ("null", "server")
 ]
-#: What `make test` tries: each fault once.
+#: What `make test` tries. It takes in each transport, each fault and each phase.
 SAMPLE = {
-    ("shm", "client", "SIGKILL", "open"),
-    ("uds", "client", "SIGSTOP", "warmup"),
-    ("grpc", "server", "SIGKILL", "headline"),
+    *MATRIX[::11],
     ("shm", "server", "SIGSTOP", "headline"),
-    ("tcp", "driver", "SIGKILL", "describe"),
-    ("null", "driver", "SIGSTOP", "open"),
-    ("shm", "driver", "SIGINT", "warmup"),
+    ("grpc", "server", "SIGKILL", "headline"),
 }
 SMALL = flags(**QUICK | {"transport": "shm,uds,tcp", "size": 8})
 
@@ -105,7 +101,9 @@ def test_a_signal(tmp_path, transport, victim, name, phase):
         # gRPC's memory gives each case a batch of its own, so there it is a new worker that dies.
         status = "startup" if (transport, phase) == ("grpc", "open") else "peer_lost"
         assert (driver.returncode, found) == (1, [("ok", 2), (status, 0)])
-    assert set(Path("/dev/shm").glob("lanebench-*")) <= segments and not list(scratch.iterdir())
+    assert not list(scratch.iterdir())
+    # The segment of a test that runs beside this one has a name for a moment.
+    until(lambda: set(Path("/dev/shm").glob("lanebench-*")) <= segments, 10)
 
 
 def run(command, **options):

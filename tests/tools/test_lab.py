@@ -14,6 +14,7 @@ import psutil
 import pytest
 from lab_support import output, python, require_lab, shared_lab
 from support import lanebench
+from typer.testing import CliRunner
 
 from lanebench.errors import (
     DeadlineError,
@@ -22,7 +23,10 @@ from lanebench.errors import (
     UnavailableError,
     UsageError,
 )
+from lanebench.tools import cli
 from lanebench.tools.lab import Topology, boot, provision
+
+pytestmark = pytest.mark.lab
 
 
 @pytest.fixture
@@ -80,6 +84,14 @@ def test_another_user_can_use_the_venv_and_the_shared_folder(guest):
     source = "import lanebench.units, os, sys; open(sys.argv[1], 'w').write(str(os.getuid()))"
     output(guest, python(source, shared_lab().shared / "uid"), user="nobody")
     assert (shared_lab().shared / "uid").read_text() == "65534"
+
+
+def test_exec_starts_the_server_first_and_gives_the_commands_status(monkeypatch):
+    lab, pingpong = shared_lab(), "ibv_rc_pingpong -g 1 -n 5 -s 65536 -m 4096 -e"
+    monkeypatch.setattr("lanebench.tools.lab.boot", lambda **_: contextlib.nullcontext(lab))
+    words = ["lab", "exec", "--server", pingpong, "--", "sh", "-c", f"{pingpong} lab1 && exit 9"]
+    done = CliRunner().invoke(cli.make_app(["lab"]), words)
+    assert done.exit_code == 9 and "5 iters" in done.stdout, done.output
 
 
 @pytest.mark.full

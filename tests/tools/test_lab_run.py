@@ -4,6 +4,8 @@ import pytest
 from lab_support import require_lab
 from support import lanebench
 
+pytestmark = pytest.mark.lab
+
 
 @pytest.mark.full
 @pytest.mark.timeout(600)

@@ -1,17 +1,32 @@
 import json
 import os
-import signal
 import subprocess
+import sys
 
 import pytest
 import sysfs_trees
 from lab_support import output, require_lab
-from support import ALLOWED, LANEBENCH, TOKEN, lanebench, serving, two_cpus, until
+from support import ALLOWED, LANEBENCH, TOKEN, lanebench, saved, serving, two_cpus
 
 from lanebench.bench.host.topology import PLACEMENTS
 from lanebench.tools.lab import Topology, boot
 
 QUICK = ("--repeat", "1", "-D", "5ms", "--warmup", "1ms", "--json")
+#: The real command line, which gets Ctrl-C as soon as it has saved its first results.
+INTERRUPTED = """if True:
+    import signal
+    from lanebench.bench.engine.record.writing import RecordFolder
+    from lanebench.tools.cli import main
+
+    def save_and_interrupt(folder, record):
+        save(folder, record)
+        if record.results:
+            RecordFolder.save = save
+            signal.raise_signal(signal.SIGINT)
+
+    save, RecordFolder.save = RecordFolder.save, save_and_interrupt
+    main()
+"""
 
 
 def test_a_dry_run_covers_every_class_of_another_machine(tmp_path):
@@ -38,30 +53,18 @@ def test_spinning_on_one_cpu_is_skipped_and_resuming_repeats_nothing(tmp_path):
     assert resumed[:-1] == results[:-1] and resumed[-1]["status"] == "ok"
 
 
-@pytest.mark.full
 def test_after_ctrl_c_resuming_finishes_what_is_left(tmp_path):
-    def saved():
-        path = tmp_path / "run.json"
-        return path.exists() and json.loads(path.read_text())["results"]
-
-    case = [
-        "--pairs",
-        f"{ALLOWED[0]}:{ALLOWED[0]}",
-        "-s",
-        "8,16,32,64",
-        "-D",
-        "1s",
-        "--repeat",
-        "1",
-    ]
-    with subprocess.Popen([*LANEBENCH, "sweep", *case, "--out", tmp_path]) as process:
-        until(saved)
-        process.send_signal(signal.SIGINT)
-    before = saved()
-    assert process.returncode == 130 and len(before) < 4
+    # Cases this long do not all fit in one batch, so some are saved before the others begin.
+    case = ["--pairs", f"{ALLOWED[0]}:{ALLOWED[0]}", "-s", "8,16,32,64", *QUICK, "-D", "1s"]
+    command = [sys.executable, "-c", INTERRUPTED, "sweep", *case, "--out", tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 130 and "sweep --resume" in done.stderr, done.stderr
+    before = saved(tmp_path)["results"]
+    assert 0 < len(before) < 4
     assert lanebench("sweep", "--resume", "--out", tmp_path).returncode == 0
-    assert saved()[: len(before)] == before
-    assert [each["size_bytes"] for each in saved()] == [8, 16, 32, 64]
+    after = saved(tmp_path)["results"]
+    assert after[: len(before)] == before
+    assert [each["size_bytes"] for each in after] == [8, 16, 32, 64]
 
 
 @two_cpus
@@ -99,6 +102,7 @@ def test_a_requirement_sets_the_exit_status(tmp_path, limit, status):
 
 
 @pytest.mark.full
+@pytest.mark.lab
 def test_memory_lands_on_the_node_asked_for_in_a_two_socket_guest():
     require_lab()
     flags = ["--pairs", "1:5", "--memory", "client,server", "--workload", "lookup", "--layer", "ps"]

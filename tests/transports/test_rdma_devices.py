@@ -137,6 +137,7 @@ def test_no_device():
         choose([])
 
 
+@pytest.mark.lab
 def test_soft_roce():
     guest = shared_lab().guests[1]
     source = """

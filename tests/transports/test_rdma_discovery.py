@@ -62,6 +62,7 @@ def test_doctor_knows_the_wheel_that_finds_no_device_and_prints_the_recipe(tmp_p
     assert check["mend"].splitlines()[-4:] == build_recipe()
 
 
+@pytest.mark.lab
 def test_the_lab_takes_a_pyverbs_that_was_built_for_this_python(tmp_path):
     require_lab()
     own = package(tmp_path, EXTENSION_SUFFIXES[0])
@@ -76,6 +77,7 @@ def test_the_lab_takes_a_pyverbs_that_was_built_for_this_python(tmp_path):
         ("true", ("pyverbs is not installed", "apt-get install python3-pyverbs")),
     ],
 )
+@pytest.mark.lab
 def test_the_system_package_and_nothing_beside_it(install, expected):
     script = f"""set -e
         REAL=$(realpath /run/lanebench/python/pyverbs)

@@ -66,6 +66,7 @@ def test_only_rises_that_matter_warn(tmp_path):
 
 
 @pytest.mark.parametrize(("user", "fits"), [("nobody", False), (None, True)])
+@pytest.mark.lab
 def test_memlock_agrees_with_the_kernel(user, fits):
     source = """
         from lanebench.transports.rdma import discovery, health

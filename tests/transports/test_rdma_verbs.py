@@ -9,9 +9,13 @@ import pytest
 from lab_support import output, python, shared_lab
 from support import ROOT
 
+pytestmark = pytest.mark.lab
+
 IN_GUEST = Path(__file__).with_name("rdma_in_guest.py")
 #: Folders of another pyverbs and of its libibverbs, as PYVERBS_FOLDER:LIBRARY_FOLDER.
 OTHER_PYVERBS = os.environ.get("LANEBENCH_TEST_PYVERBS")
+#: What `make test` runs in each guest: two verbs, both data paths, and regions on two queue pairs.
+CORE = ("write_native", "read_python or (TwoQueuePairs and (gathered or swap_happens))")
 
 ECHO = """
     import lanebench
@@ -45,44 +49,34 @@ ASK = """
 
 def start_suite(guest, selection, **environment):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short"]
+    command += ["--durations", "8"]
     environment["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     return guest.start([*command, IN_GUEST, "-k", selection], cwd=ROOT, env=environment)
 
 
 def passed(job):
-    done = job.wait(800)
+    done = job.wait(1700)
     assert done.returncode == 0 and "skipped" not in done.stdout, done.stdout + done.stderr
     return int(re.search(r"(\d+) passed", done.stdout)[1])
 
 
 @pytest.mark.timeout(900)
-def test_each_data_path_delivers():
+def test_the_core_of_the_conformance_suite_on_each_data_path():
     near, far = shared_lab().guests
-    core = "every_size or (many_laps and block) or before_a_close or unread_message"
-    with (
-        start_suite(near, f"write_native and ({core})") as first,
-        start_suite(far, f"read_python and ({core})") as second,
-    ):
-        assert (passed(first), passed(second)) == (4, 4)
-
-
-@pytest.mark.timeout(900)
-def test_orders_move_lists_of_fragments_and_atomic_words():
-    near, far = shared_lab().guests
-    with (
-        start_suite(near, "TwoQueuePairs and (gathered or swap_happens)") as first,
-        start_suite(far, "write_native and (scattered or additions)") as second,
-    ):
-        assert (passed(first), passed(second)) == (2, 2)
+    with start_suite(near, CORE[0]) as first, start_suite(far, CORE[1]) as second:
+        assert min(passed(first), passed(second)) >= 30
 
 
 @pytest.mark.full
-@pytest.mark.timeout(900)
-def test_conformance_of_every_verb_and_data_path():
+@pytest.mark.timeout(1800)
+def test_the_rest_of_the_suite_on_every_verb_and_data_path():
     near, far = shared_lab().guests
-    half = "TestConformance and not send_python and not read_python"
-    with start_suite(near, half) as first, start_suite(far, f"not ({half})") as second:
-        assert passed(first) + passed(second) >= 6 * 17
+    half, rest = "write_python or read_native or send_python", f"not ({' or '.join(CORE)})"
+    with (
+        start_suite(near, f"{rest} and ({half})") as first,
+        start_suite(far, f"{rest} and not ({half})") as second,
+    ):
+        assert min(passed(first), passed(second)) >= 3 * 30
 
 
 @pytest.mark.full

@@ -74,21 +74,15 @@ def test_a_count_is_exact_at_any_depth_and_in_place(workload, loop):
         assert ("inplace" in codes(result)) == (result["payload"] == "inplace")
 
 
-@pytest.mark.parametrize(
-    ("stage", "loop"),
-    [
-        pytest.param(stage, loop, marks=[pytest.mark.full] * (loop == "python"))
-        for loop in ("native", "python")
-        for stage in ("slot", "sync", "copy")
-    ],
-)
+@pytest.mark.parametrize("loop", ["native", "python"])
+@pytest.mark.parametrize("stage", ["slot", "sync", "copy"])
 def test_an_injected_delay_lands_in_its_stage_and_in_no_other(stage, loop):
-    # Stages are differences of medians of three, so only stalls of 20 ms in two trials could pass
+    # Stages are differences of medians of three, so only stalls of 50 ms in two trials could pass
     # for half of the delay.
-    settings = {"size": 64, "count": 1, "duration": None, "repeat": 3, "inject": f"{stage}=40ms"}
+    settings = {"size": 64, "count": 1, "duration": None, "repeat": 3, "inject": f"{stage}=100ms"}
     for result in measure(transport="shm,tcp", loop=loop, cpus=[ALLOWED[0]] * 2, **settings):
-        assert [name for name, it in result["stages_ns"].items() if (it or 0) > 20e6] == [stage]
-        assert result["latency_ns"]["mean"] >= 40e6
+        assert [name for name, it in result["stages_ns"].items() if (it or 0) > 50e6] == [stage]
+        assert result["latency_ns"]["mean"] >= 100e6
 
 
 def test_the_payload_is_really_copied():

@@ -5,7 +5,7 @@ import itertools
 import json
 
 import pytest
-from support import QUICK, codes, flags, lanebench, plan_of, saved
+from support import QUICK, flags, lanebench, own_codes, plan_of, saved
 
 from lanebench.bench.engine.analysis.requirements import read_requirements
 from lanebench.bench.engine.analysis.search import Search
@@ -103,7 +103,7 @@ def test_a_real_search_is_answered_drawn_and_compared(tmp_path):
     out = tmp_path / "run"
     done, said, record = run(out, "p50<50ms", rate="1k,max", arrivals="poisson", transport="uds")
     fixed, found = record["results"]
-    assert done.returncode == 0 and "unused_setting" not in codes(record), done.stderr
+    assert done.returncode == 0 and not own_codes(record), done.stderr
     assert (fixed["capacity_per_s"], fixed["capacity"], found["rate"]) == (None, None, None)
     # No server that spends 50 µs on each can hold more.
     assert 0 < found["capacity_per_s"] < 20_000 and found["latency_ns"]["p50"] < 50e6

@@ -13,7 +13,7 @@ import pytest
 from lab_support import output, shared_lab
 from support import LANEBENCH
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = [pytest.mark.lab, pytest.mark.timeout(900)]
 
 TOKEN = {"LANEBENCH_TOKEN": "only-the-lab-knows-this"}
 ENDLESS = ("-s", "4KiB", "-D", "600s", "--wait", "block")
@@ -88,9 +88,24 @@ def changed(guest, change, undo):
 
 def signal_worker(guest, role, name):
     """The guest is the test's own, and holds one such worker."""
-    script = f"grep -laP 'bench[.]worker\\0[0-9]+\\0{role}\\0' /proc/[0-9]*/cmdline || true"
+    script = f"grep -laP 'engine[.]worker\\0[0-9]+\\0{role}\\0' /proc/[0-9]*/cmdline || true"
     (path,) = output(guest, script).split()
     output(guest, f"kill -{name} {path.split('/')[2]}")
+
+
+def test_messages_and_region_operations_are_measured_between_two_nodes(server):
+    workloads = ["pingpong", "stream", "get", "put", "atomic"]
+    flags = ("--workload", ",".join(workloads), "-s", "5000", "-n", 20, "--wait", "block")
+    found = results(start(server, *flags))
+    assert [each["workload"] for each in found] == workloads
+    for each in found:
+        assert (each["status"], each["trials"][0]["ops"]) == ("ok", 20)
+        assert (each["placement"], each["emulated"]) == ("remote", True)
+        assert each["bytes_per_s"] == pytest.approx(each["size_bytes"] * each["ops_per_s"])
+        assert [end["gid"] for end in each["lane"].values()] == ["10.77.0.1", "10.77.0.2"]
+    pingpong = found[0]
+    assert pingpong["latency_ns"]["p50"] > 0 and pingpong["stages_ns"]["sync"] is not None
+    assert pingpong["lane"]["client"]["data_path"] == "native"
 
 
 @pytest.mark.full
@@ -239,3 +254,34 @@ def test_an_empty_gid_and_a_client_with_low_memlock_are_refused_at_once(server):
 )
 def test_the_timed_loops_carry_verified_payloads(server, flags, cases):
     assert [each["status"] for each in results(start(server, *flags.split()))] == ["ok"] * cases
+
+
+@pytest.mark.full
+def test_two_clients_get_put_and_add(server):
+    flags = "--workload get,put,atomic -s 70000 --depth 3 --clients 2 --qps 2 -n 20"
+    found = results(start(server, *flags.split()))
+    assert [(each["status"], each["trials"][0]["ops"]) for each in found] == [("ok", 40)] * 3
+
+
+@pytest.mark.full
+def test_lookups_read_the_table(server):
+    flags = "--access one-sided --layer ps --rows 1000 --batch 70 --depth 2 -n 6"
+    (result,) = results(start(server, *flags.split()))
+    assert result["keys_per_s"] == pytest.approx(70 * result["ops_per_s"])
+    assert (result["verb"], result["stages_ns"]["serve"]) == (None, 0)
+
+
+@pytest.mark.full
+def test_streams_run_both_ways(server):
+    flags = "--bidirectional -s 5000 -n 30 --slots 4 --verb write,read --loop native,python"
+    found = results(start(server, *flags.split()))
+    assert [each["trials"][0]["ops"] for each in found] == [60] * 4
+    assert all(each["to_client_bytes_per_s"] > 0 for each in found)
+
+
+@pytest.mark.full
+def test_a_kv_cache_is_put_or_sent(server):
+    (trace := shared_lab().shared / "tokens.csv").write_text("tokens\n300\n0\n7\n")
+    flags = "--bytes-per-token 1000 --fragment 4KiB --coalesce 64KiB --pool-size 1MiB -n 3"
+    found = results(start(server, "--trace", trace, *flags.split(), "--access", "one-sided,rpc"))
+    assert [(each["status"], each["trials"][0]["ops"]) for each in found] == [("ok", 3)] * 2

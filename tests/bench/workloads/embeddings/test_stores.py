@@ -5,11 +5,17 @@ import os
 
 import pytest
 from runner_support import need
-from support import QUICK, ROOT, flags, lanebench, plan_of, saved
+from support import QUICK, ROOT, codes, flags, lanebench, plan_of, saved
 
 SMALL = QUICK | {"transport": "shm", "tables": "300x16,40x16", "pooling": 2, "samples": 8}
 BROKEN = """
+import time
 from lanebench_sqlite import Sqlite
+
+class Slow(Sqlite):
+    def read(self, keys, rows):
+        time.sleep(0.4)
+        super().read(keys, rows)
 
 class Forgetful(Sqlite):
     def write(self, keys, rows):
@@ -85,15 +91,17 @@ def test_a_plug_in_is_measured_and_a_broken_one_costs_only_its_cases(tmp_path):
     (info := tmp_path / "stores-1.dist-info").mkdir()
     (info / "METADATA").write_text("Name: stores\nVersion: 1\n")
     points = "sqlite = lanebench_sqlite:Sqlite\nabsent = nowhere:Store\n"
-    points += "forgetful = broken:Forgetful\nfaulty = broken:Faulty\n"
+    points += "forgetful = broken:Forgetful\nfaulty = broken:Faulty\nslow = broken:Slow\n"
     (info / "entry_points.txt").write_text(f"[lanebench.stores]\n{points}")
     (tmp_path / "broken.py").write_text(BROKEN)
     env = os.environ | {"PYTHONPATH": f"{tmp_path}:{ROOT / 'examples/sqlite_store'}"}
-    settings = {"store": "absent,forgetful,faulty,sqlite", "layer": "ps", "sqlite_page": "8KiB"}
+    settings = {"store": "absent,forgetful,faulty,sqlite,slow", "layer": "ps"}
+    settings["sqlite_page"] = "8KiB"
     lanebench("run", *flags(**SMALL | settings, out=tmp_path / "run"), env=env)
     # This process has no such plug-ins, and still opens the record.
-    absent, forgetful, faulty, sqlite = saved(tmp_path / "run")["results"]
+    absent, forgetful, faulty, sqlite, slow = saved(tmp_path / "run")["results"]
     assert absent["status"] == "skipped" and "nowhere" in absent["message"]
     assert forgetful["status"] == "corrupt" and "the disk is on fire" in faulty["message"]
     assert sqlite["keys_per_s"] > 0
     assert sqlite["sqlite_page"] == sqlite["store_facts"]["page_bytes"] == 8192
+    assert "store_bound" in codes(slow)
