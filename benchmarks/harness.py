@@ -36,6 +36,14 @@ end = time.monotonic() + 3600
 while os.getppid() == int(sys.argv[2]) and time.monotonic() < end:
     pass
 """
+#: An ordinary process that wants all of a CPU, for no longer than its parent or three hours.
+_NEIGHBOUR = """
+import os, sys, time
+os.sched_setaffinity(0, [int(sys.argv[1])])
+end = time.monotonic() + 3 * 3600
+while os.getppid() == int(sys.argv[2]) and time.monotonic() < end:
+    pass
+"""
 
 
 @dataclass(frozen=True)
@@ -106,6 +114,16 @@ class Bench:
                 idler = held.enter_context(subprocess.Popen(command))
                 held.callback(idler.kill)
             yield
+
+    @contextlib.contextmanager
+    def beside_a_busy_process(self) -> Iterator[None]:
+        """It competes with the client for its CPU."""
+        command = [sys.executable, "-S", "-c", _NEIGHBOUR, str(self.cpus[0]), str(os.getpid())]
+        with subprocess.Popen(command) as neighbour:
+            try:
+                yield
+            finally:
+                neighbour.kill()
 
     def compare(
         self,
