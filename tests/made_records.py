@@ -6,9 +6,12 @@ import statistics
 import msgspec
 
 from lanebench.bench.engine.case import Case
+from lanebench.bench.engine.entries import Holder
 from lanebench.bench.engine.record import stats
-from lanebench.bench.engine.record.figures import FIGURES, Latency
+from lanebench.bench.engine.record.figures import Latency, all_figures
+from lanebench.bench.engine.record.own import entries
 from lanebench.bench.engine.record.types import Band, Record, Result, Trial
+from lanebench.bench.engine.workload import by_latency
 
 #: Each transport's fixed cost in ns, and its cost for a byte. uds overtakes tcp at about 9 KiB.
 COSTS = {"shm": (200, 0.05), "tcp": (6000, 0.5), "uds": (9000, 0.17)}
@@ -19,6 +22,7 @@ _CASE = {"layer": "transport", "transport": "shm", "workload": "pingpong", "size
 _CASE |= {"wait": "spin", "loop": "native", "payload": "copy", "depth": 1, "slots": 2}
 _CASE |= {"think_time_s": 0.0, "inject_s": 0.0, "clients": 1, "server_threads": 1}
 _TYPES = {field.name: field.type for field in msgspec.structs.fields(Result)}
+_OWN = entries(Holder.RESULT)
 
 
 def _blank(keys):
@@ -28,6 +32,10 @@ def _blank(keys):
         key: msgspec.convert(value, _TYPES[key], from_attributes=True)
         for key, value in keys.items()
         if key in _TYPES
+    }
+    fields["own"] = {
+        key: msgspec.convert(keys.pop(key), _OWN[key].type, from_attributes=True)
+        for key in keys.keys() & _OWN.keys()
     }
     ends = zip(("client_cpus", "server_cpus"), fields["cpus"], strict=True)
     settings = {end: (cpu,) for end, cpu in ends if cpu is not None}
@@ -49,7 +57,7 @@ def _figures(case, time_ns, floor_ns):
 
 def _intervals(parts):
     found = {}
-    for figure in FIGURES.values():
+    for figure in all_figures().values():
         values = [figure.of(part) or 0 for part in parts]
         found[figure.interval_key] = stats.interval(values, statistics.median(values))
     return found
@@ -68,7 +76,7 @@ def banded(bands, ops=OPS_IN_A_TRIAL, first_number=0, intervals=True, **keys):
             if time_ns is not None:
                 part = Trial(**_figures(case, time_ns, floor_ns), ops=ops, band=band)
                 part.number, part.window_s = first_number + number, ops * time_ns / 1e9
-                block = time_ns if case.by_latency else part.ops_per_s
+                block = time_ns if by_latency(case) else part.ops_per_s
                 part.blocks = [block if at == floor_ns else None for at in sorted(bands)] * ROUNDS
                 own.append(part)
         middle = _figures(case, statistics.median(t.latency_ns.p50 for t in own), floor_ns)

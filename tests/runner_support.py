@@ -7,18 +7,17 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support import ALLOWED, QUICK, plan_of, require
 
-from lanebench.bench import workloads
 from lanebench.bench.engine.passes import Pass
 from lanebench.bench.engine.plan import needs
 from lanebench.bench.engine.worker import runners
-from lanebench.bench.workloads.embeddings import keys
-from lanebench.bench.workloads.embeddings import workload as embedding
+from lanebench.bench.engine.workload import spec_of
+from lanebench.bench.workloads.embeddings import keys, stock
 from lanebench.transports.library import registry
 
 
 @pytest.fixture(autouse=True)
 def fresh_tables():
-    embedding._shared_store.cache_clear()
+    stock.stocked.cache_clear()
     keys._pools.clear()
 
 
@@ -36,12 +35,24 @@ def case_of(**given):
     return planned(**given)[0]
 
 
+def end_of(end, case):
+    """The runner of the "client" or the "server"."""
+    return runners.make(end, runners.Post(case, 0, tuple(ALLOWED), memoryview(b"")))
+
+
+def script_of(case):
+    return end_of("client", case)._sender.script
+
+
+def holding_of(case):
+    return end_of("server", case)._holding
+
+
 def ends_of(case, data=b""):
     post = runners.Post(case, 0, tuple(ALLOWED), memoryview(data))
-    asking, answering = map(runners.load, workloads.load(case.workload).runners(case))
-    server = answering(post)
+    server = runners.make("server", post)
     post.answerer = None if case.has_lane else server
-    return asking(post), server
+    return runners.make("client", post), server
 
 
 def play(client, server, manner, count):
@@ -54,7 +65,7 @@ def play(client, server, manner, count):
         with channel:
             runner.attach([runners.Connection(channel, "shm", 0, 1)])
             turn = runner.run(Pass(manner, None, count))
-            if workloads.load(runner.case.workload).audits(runner.case):
+            if spec_of(runner.case).audits:
                 runner.audit()
             return turn
 

@@ -1,22 +1,26 @@
 """Imports run one way: between the four folders, and between the steps inside `bench`."""
 
 import ast
+import re
 
 import pytest
 from support import ROOT
+
+from lanebench.bench import workloads
 
 #: Each may import itself and those before it. Names in one string are one step.
 ORDERS = {
     "": ["errors units settings plug_ins __version__", "native", "transports", "bench", "tools"],
     "bench": ["host DEFAULT_PORT", "inputs", "engine workloads", "library"],
     "bench/engine": [
-        "layers case",
+        "layers case passes entries workload",
         "plan",
         "run",
         "worker",
         "record",
         "analysis",
-        "driver cluster survey",
+        "procedures",
+        "batch driver cluster",
     ],
 }
 
@@ -42,6 +46,33 @@ def test_imports_run_one_way(folder):
             if name.startswith(prefix):
                 step = name.removeprefix(prefix).split(".")[0]
                 assert places.get(step, len(places)) <= places[own] or own == "tools", (file, name)
+
+
+ENGINE = sorted((ROOT / "bench/engine").rglob("*.py"))
+FOLDERS = {place.partition(":")[0] for place in workloads.NAMES.values()}
+
+
+def test_the_engine_and_the_reports_import_no_workload():
+    for file in (*ENGINE, *(ROOT / "tools/report").glob("*.py")):
+        assert not [name for name in imported(file) if ".workloads." in name], file
+
+
+def test_the_engine_names_no_workload():
+    """Names that are also plain words are sought only where they stand alone, as values."""
+    plain = {"get", "put", "stream", "update", "mixed", "lookup", "replay", "links", "atomic"}
+    anywhere = re.compile("|".join(rf"\b{name}\b" for name in workloads.NAMES.keys() - plain))
+    for file in ENGINE:
+        text = file.read_text()
+        assert not anywhere.findall(text), file
+        values = {node.value for node in ast.walk(ast.parse(text)) if type(node) is ast.Constant}
+        assert not values & workloads.NAMES.keys(), file
+
+
+@pytest.mark.parametrize("folder", sorted({*FOLDERS, "shared"}))
+def test_a_workload_imports_no_other_so_that_its_folder_can_be_deleted(folder):
+    for file in (ROOT / "bench/workloads" / folder).rglob("*.py"):
+        found = (re.match(r"lanebench\.bench\.workloads\.(\w+)", name) for name in imported(file))
+        assert {match[1] for match in found if match} <= {folder, "shared"}, file
 
 
 def test_the_benchmark_keeps_out_of_channels_private_members():

@@ -16,7 +16,7 @@ from lanebench.tools import exits
 from lanebench.tools.report import terminal
 from lanebench.units import printable
 
-_SAY_EVERY_S = 10
+_SAY_EVERY_S, _DRAW_EVERY_S = 10, 0.5
 
 
 def carry_out(run: Run, as_json: bool) -> int:
@@ -70,7 +70,7 @@ def _on_stop(handler: Callable[[int, object], None] | signal.Handlers) -> None:
 
 @contextlib.contextmanager
 def _progress() -> Iterator[OnProgress]:
-    """It is drawn between trials only, so that it never competes with one for a CPU."""
+    """It is drawn between blocks only, so that it never competes with one for a CPU."""
     start = said_at = time.monotonic()
     console = terminal.console(sys.stderr)
 
@@ -79,18 +79,22 @@ def _progress() -> Iterator[OnProgress]:
         left = "" if left_s is None else f", about {left_s // 60}:{left_s % 60:02} left"
         return f"{share:.0%} measured{left}"
 
-    def say(share: float) -> None:
-        nonlocal said_at
-        if time.monotonic() - said_at >= _SAY_EVERY_S:
-            said_at = time.monotonic()
-            print(words(share), file=sys.stderr, flush=True)
+    def every(interval_s: float, show: OnProgress) -> OnProgress:
+        def maybe(share: float) -> None:
+            nonlocal said_at
+            if time.monotonic() - said_at >= interval_s:
+                said_at = time.monotonic()
+                show(share)
+
+        return maybe
 
     if not console.is_terminal:
-        yield say
+        yield every(_SAY_EVERY_S, lambda share: print(words(share), file=sys.stderr, flush=True))
         return
     columns = (BarColumn(), TextColumn("{task.description}"))
     with Progress(*columns, console=console, auto_refresh=False, transient=True) as bar:
-        task = bar.add_task("", total=1)
-        yield lambda share: bar.update(
-            task, completed=share, description=words(share), refresh=True
+        task = bar.add_task(words(0), total=1)
+        yield every(
+            _DRAW_EVERY_S,
+            lambda share: bar.update(task, completed=share, description=words(share), refresh=True),
         )

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from lanebench.bench.engine.case import Case
+from lanebench.bench.engine.case import LEAST_TRIALS, Case
 from lanebench.bench.engine.driver import Run, launcher_for
 from lanebench.bench.engine.plan import batches, catalogue
 from lanebench.bench.engine.plan.given import Given
@@ -88,7 +88,7 @@ def _outline(site: Sweep, plan: Plan, kept: Collection[Case]) -> _Outline:
         len(plan.cases),
         len(kept),
         dict(Counter(map(str, plan.obstacles.values()))),
-        sum(case.repeat or batches.LEAST_TRIALS for case in todo),
+        sum(case.repeat or LEAST_TRIALS for case in todo),
         round(sum(map(batches.estimate_s, todo)), 1),
     )
 

@@ -10,7 +10,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from lanebench.bench import workloads
 from lanebench.bench.engine.layers import LAYERS, NO_TRANSPORT, Layer
 from lanebench.bench.host.topology import format_cpu_list, parse_cpu_list
 from lanebench.errors import UsageError
@@ -24,6 +23,8 @@ MAX_LINKS = 256
 #: What `--rate max` is read as, until the plan makes a search of it.
 MAX_RATE = math.inf
 FASTEST_RATE = 1e10
+#: Without --repeat or --max-time, a case gets this many trials however long they take.
+LEAST_TRIALS = 5
 _DAY_S = 86400
 
 
@@ -88,7 +89,7 @@ CONNECTIONS = Setting(
     "connections", COUNT, "TCP connections on each link.", "1",
     limits=(1, MAX_LINKS), label="{} connection{s}")
 COLLECTIVE = Setting[str | None](
-    "collective", choice("mpi", "gloo", "nccl"), "For allreduce: mpi, gloo or nccl. [mpi]",
+    "collective", choice("mpi", "gloo", "nccl"), "What reduces: mpi, gloo or nccl. [mpi]",
     role=_METHOD)
 CLUSTER = (WORKERS, SERVERS, COLOCATE, CONNECTIONS)
 
@@ -99,13 +100,13 @@ class Case:
     transport = Setting(
         "transport", Kind[str]("NAME", str, _transport),
         "shm, uds, tcp, rdma, grpc, brpc, null, or a plug-in. [shm,uds,tcp,rdma]", label="{}")
-    workload = Setting(
-        "workload", choice(*workloads.NAMES), f"{', '.join(workloads.NAMES)}. [pingpong]",
-        role=_CASE, label="{}")
-    #: Of a message; for embedding workloads, of a batch of rows; for a trace, of its largest batch.
+    #: plan/catalogue.py gives it its choices and its help.
+    workload = Setting("workload", Kind[str]("NAME", str, str), "", role=_CASE, label="{}")
+    #: The size of a message. A workload may work it out from settings of its own.
     size_bytes = Setting(
         "size", replace(SIZE, parse=_sizes), "Like 8, 4KiB, 1MB, or 8..1MiB.", "64,4KiB,64KiB,1MiB",
-        limits=(0, MAX_SIZE_BYTES), role=_CASE, key="size_bytes", label=format_size, short="-s")
+        limits=(0, MAX_SIZE_BYTES), role=_CASE | Role.SIZE, key="size_bytes", label=format_size,
+        short="-s")
     wait = Setting[str | None](
         "wait", choice("spin", "block", "adaptive"),
         "spin, block or adaptive. [spin; adaptive for a stream to a peer; block on a shared CPU]",
@@ -228,11 +229,6 @@ class Case:
         ours = self.has_lane and not self.get(COLLECTIVE)
         return self.transport.split("+") if ours else []
 
-    @property
-    def by_latency(self) -> bool:
-        """Whether its headline is the median latency, and not the rate."""
-        alone = (self.depth, self.clients) == (1, 1)
-        return bool(self.rate) or (alone and self.workload in workloads.ROUND_TRIPS)
 
     @functools.cached_property
     def _identity(self) -> frozenset[tuple[str, Any]]:

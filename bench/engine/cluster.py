@@ -1,29 +1,25 @@
-"""A run on a cluster's ranks. Its results also get each rank's figures, and a prediction."""
+"""A run on a cluster's ranks. Its results also get each rank's figures, and the link's rate."""
 
-import functools
 from dataclasses import replace
 
-from lanebench.bench.engine.case import COLLECTIVE, COLOCATE, Case
+from lanebench.bench.engine.case import COLOCATE, Case
 from lanebench.bench.engine.driver import OnProgress, Run
 from lanebench.bench.engine.plan import cluster as sites
 from lanebench.bench.engine.plan.product import make_plan
+from lanebench.bench.engine.procedures.rounds import Procedure
 from lanebench.bench.engine.record import ranks as figures
-from lanebench.bench.engine.record.results import Tally
 from lanebench.bench.engine.record.types import Result
 from lanebench.bench.engine.run.ranks import Ranks
 from lanebench.bench.engine.run.starters import starter
-from lanebench.bench.engine.survey import Survey
-from lanebench.bench.workloads.training import settings as training
-from lanebench.bench.workloads.training.workload import MODEL_SIZE, PARTITION_SIZE
-from lanebench.errors import LanebenchError
-from lanebench.units import MIB
+from lanebench.bench.engine.workload import Seating, load, spec_of
 
-_PROBE_BYTES, _PROBE_S = 64 * MIB, 0.2
+_PROBE_S = 0.2
 
 
 class ClusterRun(Run):
     def __init__(self, ranks: Ranks) -> None:
         self._site = sites.ClusterSite(ranks.given, ranks.layout)
+        #: For each case, one link's bytes a second, and whether that was given or measured.
         self._links: dict[Case, tuple[float, str] | None] = {}
         launch = starter().command(len(ranks.layout.offers))
         command = f"{launch} {ranks.given.command_line('cluster')}"
@@ -32,54 +28,29 @@ class ClusterRun(Run):
 
     def measure(self, on_progress: OnProgress = lambda share: None) -> None:
         given = self._site.given.one(sites.LINK_BANDWIDTH)
-        for case in self.plan.cases:
+        for case in (each for each in self.plan.cases if each not in self.plan.obstacles):
             if given:
                 self._links[case] = given, "given"
-            elif case.get(PARTITION_SIZE) and case not in self.plan.obstacles:
-                self._links[case] = self._probe_link(case)
-        # A collective has no pair to probe, and is held to the fastest link that was found.
+            elif probe := spec_of(case).link_probe:
+                self._links[case] = self._probe_link(probe)
+        # Workers among themselves have no pair to probe, and are held to the fastest link found.
         fastest = max(filter(None, self._links.values()), default=None)
-        self._links |= {case: fastest for case in self.plan.cases if case.get(COLLECTIVE)}
-        surveys = [case for case in self._todo if case.workload == sites.LINKS]
-        share = 1 / len(self._todo or [None])
-        self._todo = [case for case in self._todo if case not in surveys]
-        try:
-            for done, case in enumerate(surveys):
-                self._survey(case, functools.partial(_within, on_progress, done * share, share))
-        except BaseException:
-            self._save()
-            raise
-        done_share = len(surveys) * share
-        super().measure(functools.partial(_within, on_progress, done_share, 1 - done_share))
-
-    def failed(self) -> bool:
-        return super().failed() or any(each.dead_links for each in self._results.values())
+        for case in self.plan.cases:
+            if load(case.workload).seating is Seating.AMONG_WORKERS:
+                self._links[case] = fastest
+        super().measure(on_progress)
 
     def blank(self, case: Case) -> Result:
         result = super().blank(case)
         result.cluster = figures.describe(self._site, case)
         return result
 
-    def conclude(self, case: Case, tally: Tally) -> Result:
-        result = super().conclude(case, tally)
-        figures.add_ranks(self._site, result, tally)
-        figures.add_prediction(result, self._links.get(case))
-        return result
-
-    def _survey(self, case: Case, on_progress: OnProgress) -> None:
-        survey, trials = Survey(self._site, case, self.launcher), case[Case.repeat]
-        while len(survey) < trials and not self.launcher.fatal:
-            try:
-                survey.add_trial(
-                    functools.partial(_within, on_progress, len(survey) / trials, 1 / trials)
-                )
-            except LanebenchError as error:
-                self._fail(case, error)
-                return
-            survey.fill(result := self.blank(case))
-            result.stopped_by = "repeat" if len(survey) == trials else None
-            self._results[case] = result
-            self._save()
+    def fill(self, result: Result, procedure: Procedure) -> None:
+        super().fill(result, procedure)
+        if procedure.tally and (cluster := result.cluster):
+            figures.add_ranks(self._site, result, procedure.tally)
+            link = self._links.get(procedure.case)
+            cluster.link_bytes_per_s, cluster.link_source = link or (None, None)
 
     def _probe_link(self, case: Case) -> tuple[float, str] | None:
         """What one worker and one server reach with the rest idle, across hosts if possible."""
@@ -91,15 +62,10 @@ class ClusterRun(Run):
                 case[COLOCATE] and pair[0].index == pair[1].index,
             ),
         )
-        site, model_bytes = self._site.between(worker, server), min(case[MODEL_SIZE], _PROBE_BYTES)
-        alone = case.replace(repeat=1, duration_s=_PROBE_S, count=None, model_bytes=model_bytes)
-        alone = alone.replace(**dict.fromkeys(each.key for each in training.SETTINGS))
+        site = self._site.between(worker, server)
+        alone = case.replace(repeat=1, duration_s=_PROBE_S, count=None)
         plan = replace(self.plan, site=site, cases=tuple(site.place(alone)), obstacles={})
         probe = Run(plan, "", self.launcher)
         probe.measure()
         rates = [result.bytes_per_s for result in probe.record().results if result.bytes_per_s]
         return (rates[0], "measured") if rates else None
-
-
-def _within(on_progress: OnProgress, start: float, span: float, share: float) -> None:
-    on_progress(start + span * share)

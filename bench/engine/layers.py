@@ -11,8 +11,6 @@ class Layer:
     alias: str
     #: What its rate counts.
     unit: str
-    #: The runner of its clients, in worker/runners.py.
-    client: str
     #: What it measures, as a report says it.
     about: str
     #: What its stages are parts of.
@@ -48,7 +46,6 @@ TRANSPORT = Layer(
     "transport",
     "transport",
     "ops",
-    "client",
     about="Messages between two processes, with no store behind them.",
     has_store=False,
 )
@@ -56,7 +53,6 @@ STORAGE = Layer(
     "storage-only",
     "storage",
     "keys",
-    "direct",
     about="The store alone, with no transport.",
     operation="a batch",
     has_lane=False,
@@ -66,7 +62,6 @@ PS = Layer(
     "ps-network",
     "ps",
     "keys",
-    "client",
     about="A server's work behind a transport: adds dispatch, serialisation and copies.",
     below=STORAGE,
     same_below=("server_threads",),
@@ -78,7 +73,6 @@ MODEL = Layer(
     "pytorch-model",
     "model",
     "rows",
-    "trainer",
     about="A whole training step: adds ID preparation, pooling, backward, the update and Python.",
     operation="the step",
     is_program=True,

@@ -1,231 +1,212 @@
-"""What a workload is: a client's script and a server's service (native/workloads/workload.h)."""
+"""What a workload tells the engine: its settings, and a description of each of its cases.
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+A workload is a folder that the table in `bench/workloads/__init__.py` names. The engine looks in
+it for these files, and does without those that are marked as optional.
 
-import msgspec
+    workload.py   a `Workload` for each of its names
+    ends.py       `client(post)` and `server(post)`, which make the `Runner` of each end
+    procedure.py  optional: a `Procedure`, if its cases are not played in the usual rounds
+    result.py     optional: its `ENTRIES` and `FIGURES`, and a `Recording` that fills them in
+    findings.py   optional: a `Findings`, with what reports say about it
 
+Only the first two are imported by a worker, and only `ends.py` may need torch.
+"""
+
+import enum
+import functools
+import importlib
+import importlib.util
+import pkgutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, TypeVar, cast
+
+from lanebench.bench import workloads
 from lanebench.bench.engine.case import FASTEST_RATE, Case
 from lanebench.bench.engine.layers import TRANSPORT, Layer
-from lanebench.bench.engine.passes import Manner, Pass
-from lanebench.bench.workloads.embeddings.stores.base import Stock
-from lanebench.native.bindings import ffi
+from lanebench.bench.engine.passes import Manner
 from lanebench.settings import Setting
 
+_T = TypeVar("_T")
 #: Pairs of code and message.
 Warnings = list[tuple[str, str]]
 
 
-class KeysFile(msgspec.Struct):
-    lookups: int
-    distinct: int
-    empty: int
-    ignored_columns: list[str] = []
-
-
-class TraceFile(msgspec.Struct):
-    messages: int
-    bytes: int
-    largest_bytes: int
-    span_s: float | None
-    ignored_columns: list[str] = []
-    #: Totals, or None if it has no such column.
-    reply_bytes: int | None = None
-    server_time_s: float | None = None
-    #: The most that are in use at once.
-    connections: int | None = None
-
-
-class KvTotals(msgspec.Struct):
-    """Of one play of the whole trace."""
-
-    requests: int
-    tokens: int
-    moved_tokens: int
-    moved_bytes: int
-    transfers: int
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Input:
-    """A user's file, read once by the driver. Clients get `data`."""
+    """A user's file, which the driver reads once."""
 
+    #: What the clients are given.
     data: bytes = b""
-    #: The line that says what was read.
+    #: The line that tells the user what was read.
     summary: str = ""
-    keys_file: KeysFile | None = None
-    trace_file: TraceFile | None = None
+    #: What each result is to hold about the file, by the key of its `Entry`.
+    own: dict[str, Any] = field(default_factory=dict)
+    #: Whether a limit is to be judged, so that no part of the file may be left out.
+    whole: bool = False
 
 
-class Work(NamedTuple):
-    """What the requests of a pass amounted to."""
+class Seating(enum.Enum):
+    """How a cluster's ranks take part in a workload."""
 
-    ops: int
-    keys: int
-    #: Of payload, in one direction.
-    bytes: int
+    #: Every worker has a link to every server.
+    SERVED = enum.auto()
+    #: There are only workers, and they talk among themselves.
+    AMONG_WORKERS = enum.auto()
+    #: The procedure sets the ranks against each other, two at a time.
+    IN_PAIRS = enum.auto()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec:
+    """All that the engine needs to know about one settled case."""
+
+    #: The size of the largest message, in either direction.
+    message_bytes: int
+    #: The size of the largest reply, if the server sends payloads of its own.
+    reply_bytes: int | None = None
+    #: A size that no request has. A message of this size opens and closes a pass.
+    marker_bytes: int = 0
+    #: What one operation puts on the wire in both directions together, if that is constant.
+    wire_bytes: float | None = None
+
+    #: The memory that one client and one server need, beside their lanes.
+    client_bytes: int = 0
+    server_bytes: int = 0
+    #: Cases in one process share their `server_bytes` if this is equal, and is not None.
+    server_memory_key: object = None
+    #: The flags that lower the memory that the case needs.
+    memory_flags: str = "--size or --slots"
+
+    #: A process holds only cases for which this is equal.
+    process_key: object = None
+    #: Whether a cluster's worker must be a thread of its rank, because it calls MPI.
+    resident: bool = False
+    #: How the ends wait, unless they share a CPU or the user chooses.
+    usual_wait: str = "spin"
+
+    #: Whether one client has several operations under way at once.
+    overlaps: bool = False
+    #: Whether every client must take part in every pass.
+    all_take_part: bool = False
+    #: Whether no client can finish an operation before all the others have played their part.
+    in_lockstep: bool = False
+    #: Whether what a pass wrote is read back after it.
+    audits: bool = False
+    #: Which of the optional manners, IN_PLACE and STORE, its ends can play.
+    manners: tuple[Manner, ...] = ()
+    #: The stages that cannot be observed, each with the reason.
+    hidden_stages: Mapping[str, str] = field(default_factory=dict)
+    #: Why an operation cannot be split into stages at all.
+    unsplit: str | None = None
+    #: About how long a trial takes to play all of the input, if it must.
+    input_s: float = 0
+    #: A case that shows, between one worker and one server, how fast a cluster's link is.
+    link_probe: Case | None = None
 
 
 class Knob(NamedTuple):
-    """What --rate max turns."""
+    """The setting that a search for capacity turns."""
 
-    #: Of the setting.
-    key: str
-    #: The operations a second that are offered when it is 1.
-    per_s: float
-    #: Of the passes whose latency it bears on.
-    manner: Manner
+    key: str = Case.rate.key
+    #: The operations a second that are offered when the setting is 1.
+    per_s: float = 1
+    #: The manner of the passes whose latency the setting bears on.
+    manner: Manner = Manner.HEADLINE
     #: Its value in the case that workers open. Each pass then brings its own.
-    opening: float
+    opening: float = FASTEST_RATE
 
 
-class Script:
-    """`struct` begins with a `struct script`."""
+class Pace(NamedTuple):
+    """What sets the times at which requests are sent."""
 
-    one_way = False
-    #: Whether the script assembles a request from parts, and so copies on any transport.
-    gathers = False
-
-    def __init__(self, struct: Any) -> None:
-        self.struct, self.pointer = struct, ffi.cast("struct script *", struct)
-
-    def begin(self, plan: Pass, client: Any) -> Pass:
-        """Prepare for a pass of this `struct client`, and return it with its count in requests."""
-        return plan
-
-    def end(self, requests: int) -> Work:
-        raise NotImplementedError
-
-    def audit(self, ask: Callable[[bytes], bytes]) -> None:
-        """Check that the server holds what the last pass wrote. `ask` makes a request."""
-
-
-class Service:
-    """`struct` begins with a `struct service`, and may point into a `store`."""
-
-    def __init__(self, struct: Any, store: Stock | None = None) -> None:
-        self.struct, self.store = struct, store
-        self.pointer = ffi.cast("struct service *", struct)
+    knob: Knob = Knob()
+    #: The length of the pass that keeps to the input's own times, if the input has any.
+    timed_s: float | None = None
 
 
 class Workload:
+    """It turns the user's settings into cases. Its methods are called in the order given here."""
+
     layers: ClassVar[tuple[Layer, ...]] = (TRANSPORT,)
-    #: The settings that it uses and that not every workload does.
-    settings: ClassVar[tuple[Setting[Any], ...]]
+    #: The settings that all its cases have, beside the engine's.
+    settings: ClassVar[tuple[Setting[Any], ...]] = ()
     #: Where its defaults are not the settings' own. An empty one is left to `settle`.
     defaults: ClassVar[Mapping[Setting[Any], str]] = {}
-    #: The settings that choose it, when --workload is not given.
+    #: The settings that choose this workload when --workload is not given.
     implied_by: ClassVar[tuple[Setting[Any], ...]] = ()
-    #: The flags that lower the memory that it needs.
-    memory_flags: ClassVar[str] = "--size or --slots"
-    #: Whether a cluster needs --servers or --colocate for it.
-    has_servers: ClassVar[bool] = True
-    #: Whether its script and service move payloads between the slots and places of their own.
-    places_payloads: ClassVar[bool] = False
+    #: Whether latency, and not the rate, is its headline when one operation is under way at a time.
+    round_trips: ClassVar[bool] = False
+    #: The flags that it adds to `lanebench cluster`, or None if that command does not offer it.
+    cluster_settings: ClassVar[tuple[Setting[Any], ...] | None] = None
+    seating: ClassVar[Seating] = Seating.SERVED
 
-    def extra_settings(self, case: Case) -> tuple[Setting[Any], ...]:
-        """Those that only some of its cases have, such as a store's."""
+    def narrow(self, case: Case) -> Case:
+        """Fix the settings that this case has no use for. InapplicableError drops the case."""
+        return case
+
+    def extra_settings(self, case: Case | None) -> Sequence[Setting[Any]]:
+        """The settings that only some of its cases have: this case's, or with None all of them."""
         return ()
-
-    def fixed(self, case: Case) -> Mapping[str, object]:
-        """The settings that this case has no use for, by key, with the value that they get."""
-        return {}
-
-    def exclusion(self, case: Case) -> str | None:
-        """Why there is no such case. It is left out of the plan."""
-        return None
 
     def read_input(self, case: Case) -> Input:
         return Input()
 
     def settle(self, case: Case, given: Input) -> Case:
-        """Fill in what follows from the other settings."""
+        """Fill in the settings that follow from the others and from the input."""
         return case
+
+    def describe(self, case: Case) -> Spec:
+        raise NotImplementedError
+
+    def complete(self, case: Case, given: Input) -> Case:
+        """A last change, for what depends on the engine's own defaults, such as the duration."""
+        return case
+
+    def pace(self, case: Case, given: Input) -> Pace:
+        """Raises UsageError if the case searches for its capacity, and has no knob to turn."""
+        return Pace()
 
     def check(self, case: Case) -> None:
         """Raise if the client's host cannot run the case."""
 
     def check_server(self, case: Case) -> None:
-        """Raise if the server's host cannot."""
+        """Raise if the server's host cannot run the case."""
 
-    def warnings(self, case: Case, given: Input, l3_bytes: int | None) -> Warnings:
-        return []
 
-    def kv_totals(self, case: Case, given: Input) -> KvTotals | None:
-        return None
+@functools.cache
+def load(name: str) -> Workload:
+    folder, _, kind = workloads.NAMES[name].partition(":")
+    return cast(Workload, pkgutil.resolve_name(f"{workloads.__name__}.{folder}.workload:{kind}")())
 
-    def runners(self, case: Case) -> tuple[str, str]:
-        """The client's and the server's, in worker/runners.py. An empty name is no server."""
-        return case.layer.client, "server"
 
-    def apart(self, case: Case) -> object:
-        """Unless this is None, its processes hold only the cases for which it is equal."""
-        return case if case.layer.is_program else None
+def member(name: str, file: str, attribute: str, default: _T) -> _T:
+    """Something from a file in a workload's folder, or `default` if it has no such thing."""
+    module = f"{workloads.__name__}.{workloads.NAMES[name].partition(':')[0]}.{file}"
+    if not importlib.util.find_spec(module):
+        return default
+    return cast(_T, getattr(importlib.import_module(module), attribute, default))
 
-    def crowded(self, case: Case) -> bool:
-        """Whether requests can wait behind others that a pass is able to leave out."""
-        several = case.clients > 1 and self.runners(case)[0] == case.layer.client
-        return several or bool(case.rate and case.depth > 1)
 
-    def message_bytes(self, case: Case) -> int:
-        """The size of the largest message, either way."""
-        return case.size_bytes
+def gathered(file: str, attribute: str) -> list[Any]:
+    """The items of a tuple that any workload's file may have, each once."""
+    tuples = (member(name, file, attribute, tuple[Any, ...]()) for name in workloads.NAMES)
+    return list(dict.fromkeys(item for each in tuples for item in each))
 
-    def reply_bytes(self, case: Case) -> int | None:
-        """The size of the largest reply, if replies are payloads of the server's own."""
-        return None
 
-    def marker_bytes(self, case: Case) -> int:
-        """A size that no request has, for the message that opens and closes a pass."""
-        return 0
+@functools.lru_cache(4096)
+def spec_of(case: Case) -> Spec:
+    return load(case.workload).describe(case)
 
-    def client_bytes(self, case: Case) -> int:
-        """The memory that one client needs, beside its lanes and its buffers for them."""
-        return 0
 
-    def server_bytes(self, case: Case) -> int:
-        """The same, for one server."""
-        return 0
+def by_latency(case: Case) -> bool:
+    """Whether the case is judged by its median latency, and not by its rate."""
+    one_at_a_time = (case.depth, case.clients) == (1, 1)
+    return bool(case.rate) or (one_at_a_time and load(case.workload).round_trips)
 
-    def table(self, case: Case) -> object:
-        """Cases of one process for which this is equal share their `server_bytes`."""
-        return case
 
-    def overlaps(self, case: Case) -> bool:
-        """Whether one client has several operations under way."""
-        return case.depth > 1
-
-    def usual_wait(self, case: Case) -> str:
-        """For ends that have CPUs of their own."""
-        return "spin"
-
-    def audits(self, case: Case) -> bool:
-        """Whether what a pass wrote is read back after it."""
-        return False
-
-    def hidden_stages(self, case: Case) -> dict[str, str]:
-        """Those that cannot be observed in this case, each with the reason."""
-        return {}
-
-    def unsplit(self, case: Case) -> str | None:
-        """Why its operations have no stages, if they have none."""
-        return None
-
-    def timed_s(self, case: Case, given: Input) -> float | None:
-        """The length of a pass that keeps to the input's own times, if it has any."""
-        return None
-
-    def knob(self, case: Case, given: Input) -> Knob:
-        return Knob(Case.rate.key, 1, Manner.HEADLINE, FASTEST_RATE)
-
-    def wire_bytes(self, case: Case) -> float | None:
-        """What one operation puts on the wire, both ways together."""
-        return None
-
-    def script(self, case: Case, index: int, data: memoryview) -> Script:
-        """For the client with this number; `data` is the Input's."""
-        raise NotImplementedError
-
-    def service(self, case: Case) -> Service:
-        raise NotImplementedError
+def crowded(case: Case) -> bool:
+    """Whether requests can wait behind others that a pass is able to leave out."""
+    return (case.clients > 1 and not spec_of(case).all_take_part) or bool(
+        case.rate and case.depth > 1
+    )

@@ -1,31 +1,23 @@
-"""Workloads by name. Each is a `base.Workload`, and is imported only when it is used."""
+"""The table of workloads: for each name, its folder and the class in that folder's workload.py.
 
-import functools
-import pkgutil
-from typing import TYPE_CHECKING, cast
-
-if TYPE_CHECKING:
-    from lanebench.bench.engine.workload import Workload
+This is all that the engine knows of them. `engine/workload.py` says what a folder holds. If flags
+imply several workloads, the one that is listed last is chosen.
+"""
 
 NAMES = {
-    "pingpong": "echo.workload:PingPong",
-    "stream": "duplex:Stream",
-    "get": "regions.workload:Get",
-    "put": "regions.workload:Put",
-    "atomic": "regions.workload:Atomic",
-    "lookup": "embeddings.one_sided:Lookup",
-    "update": "embeddings.workload:Update",
-    "mixed": "embeddings.workload:Mixed",
-    "replay": "replay.workload:Replay",
-    "kvcache": "kvcache.workload:KvCache",
-    "pushpull": "training.workload:PushPull",
-    "allreduce": "allreduce:AllReduce",
-    "links": "links.workload:Links",
+    "pingpong": "echo:PingPong",
+    "stream": "echo:Stream",
+    "get": "regions:Get",
+    "put": "regions:Put",
+    "atomic": "regions:Atomic",
+    "lookup": "embeddings:Lookup",
+    "update": "embeddings:Update",
+    "mixed": "embeddings:Mixed",
+    "replay": "replay:Replay",
+    "kvcache": "kvcache:KvCache",
+    "pushpull": "training:PushPull",
+    "allreduce": "training:AllReduce",
+    "links": "links:Links",
 }
-#: Those whose latency is their headline, when one operation is under way at a time.
-ROUND_TRIPS = ("pingpong", "get", "put", "atomic")
-
-
-@functools.cache
-def load(name: str) -> "Workload":
-    return cast("Workload", pkgutil.resolve_name(f"{__name__}.{NAMES[name]}")())
+#: What `lanebench run` and `lanebench cluster` measure when no flag says otherwise.
+DEFAULT, CLUSTER_DEFAULT = "pingpong", "pushpull"

@@ -40,6 +40,10 @@ class Role(enum.Flag):
     RUN = enum.auto()
     #: An earlier release had another default, so unless the user sets it any value matches.
     REVISED = enum.auto()
+    #: It says how much one operation moves, so reports name it as the case's size.
+    SIZE = enum.auto()
+    #: It names what does the work, such as a store or a device, and not the work that is asked.
+    APPARATUS = enum.auto()
 
 
 @dataclass(frozen=True)
@@ -117,6 +121,8 @@ class Setting(Generic[_T]):
     replaces: tuple[str, ...] = ()
     #: The key of the setting whose place it takes at the server's end of a run.
     overrides: str = ""
+    #: What a record holds for it in a result that it does not apply to.
+    absent: object = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "key", self.key or self.name)

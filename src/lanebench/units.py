@@ -117,6 +117,11 @@ def format_size(size_bytes: float) -> str:
     return _scaled(size_bytes, 1024, ("B", "KiB", "MiB", "GiB", "TiB"))
 
 
+def format_link_rate(bytes_per_s: float) -> str:
+    """In bytes, and in the bits by which links are sold."""
+    return f"{format_bandwidth(bytes_per_s)} ({bytes_per_s * 8 / 1e9:.3g} Gb/s)"
+
+
 def format_time(time_ns: float) -> str:
     return _scaled(time_ns, 1000, ("ns", "µs", "ms", "s"))
 

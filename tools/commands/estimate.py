@@ -12,6 +12,7 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from lanebench.bench.workloads.embeddings import estimate
+from lanebench.bench.workloads.shared import traffic
 from lanebench.errors import UsageError
 from lanebench.tools.flags import HARDWARE, OUTPUT, TABLES, Command
 from lanebench.units import (
@@ -142,12 +143,12 @@ def cluster(
     if transport.lower() not in ("tcp", "rdma"):
         raise UsageError(f"there is no estimate for {transport!r}.", "Use --transport tcp or rdma.")
     model_bytes = _count("--model-size", model_size, parse_size)
-    result = estimate.cluster(n, k, model_bytes, link, transport.lower())
-    warnings = estimate.cluster_warnings(n, k, link)
+    result = traffic.cluster(n, k, model_bytes, link, transport.lower())
+    warnings = traffic.cluster_warnings(n, k, link)
     for warning in warnings:
         print(f"warning: {warning}", file=sys.stderr)
     quantities = asdict(result) | ({"warning": " ".join(warnings) or None} if as_json else {})
-    _show(quantities, [*estimate.cluster_advice(n, k, result), _CLUSTER_NOTE], as_json)
+    _show(quantities, [*traffic.cluster_advice(n, k, result), _CLUSTER_NOTE], as_json)
 
 
 def _parsed(flag: str, parse: Callable[[str], _T], text: str) -> _T:

@@ -20,7 +20,6 @@ from lanebench.bench.engine.analysis.scope import Scope, leading
 from lanebench.bench.engine.plan import catalogue
 from lanebench.bench.engine.record.figures import (
     BYTES,
-    FIGURES,
     KEYS,
     LATENCIES,
     OPS,
@@ -28,8 +27,10 @@ from lanebench.bench.engine.record.figures import (
     P99,
     P999,
     Figure,
+    all_figures,
 )
 from lanebench.bench.engine.record.types import RequirementVerdict, Result
+from lanebench.bench.engine.workload import Seating, load
 from lanebench.tools.report import tables
 from lanebench.units import format_count, format_time
 
@@ -43,7 +44,7 @@ Limits = Sequence[RequirementVerdict]
 
 def of_figures(scope: Scope, limits: Limits) -> Iterator[Chart]:
     """Each figure that is limited has a chart, with its limit."""
-    limited = [FIGURES[each.figure] for each in limits if each.figure in FIGURES]
+    limited = [all_figures()[each.figure] for each in limits if each.figure in all_figures()]
     first, searches = scope.first, list(_searches(scope, limits))
     plots, drawn = [plot for _, plot in searches], {figure for figure, _ in searches}
     volume = KEYS if first.keys_per_s else BYTES
@@ -123,7 +124,7 @@ def _against_load(scope: Scope, results: Sequence[Result], figure: Figure, limit
     }
     return Plot(
         f"Latency, {figure.name}, against offered load{scope.at(results[0])}",
-        "Each point is the median block at that load, so one that did not hold can lie low.",
+        "Each point counts every request that was sent at that load, stalls included.",
         _LOAD,
         Axis(figure.name, figure.unit.format),
         {lane: points for lane, points in lines.items() if points},
@@ -136,9 +137,10 @@ def _against_load(scope: Scope, results: Sequence[Result], figure: Figure, limit
 def _percentiles(scope: Scope, most: int) -> Iterator[Plot]:
     """Of the first case and then the last, which are usually the smallest and the largest."""
     timed = [each for each in advice.representatives(scope.measured) if _curve(each)[1:]]
-    timed = [each for each in timed if not (each.cluster and each.cluster.pairs)]
+    # Among pairs each figure is the worst of any, so that together they form no curve.
+    timed = [each for each in timed if load(each.case.workload).seating is not Seating.IN_PAIRS]
     keys = [key for key in scope.case_keys if key not in ("cpus", "store")]
-    groups = ranking.grouped(timed, [*names.IN_SIZE, *keys])
+    groups = ranking.grouped(timed, [*names.size_keys(), *keys])
     within = [
         *scope.lane_keys,
         *(key for key in scope.case_keys if key not in keys),
@@ -237,7 +239,7 @@ def of_retention(scopes: Sequence[Scope]) -> Iterator[Bars]:
         id(r): scope for scope in scopes for r in scope.measured if leading(r) is not r.headline
     }
     layered = [result for scope in scopes for result in scope.measured if id(result) in homes]
-    groups = ranking.grouped(layered, ["workload", "emulated", *names.IN_SIZE])
+    groups = ranking.grouped(layered, ["workload", "emulated", *names.size_keys()])
     groups = [group for group in groups if any(result.retention for result in group)]
     for group in groups[:_MOST_PANELS]:
         layers = ranking.grouped(group, ["layer"])

@@ -27,19 +27,22 @@ from lanebench.bench.engine.analysis.elements import (
 )
 from lanebench.bench.engine.analysis.recommend import Recommendation, recommendations
 from lanebench.bench.engine.analysis.scope import Scope, counted, scopes
+from lanebench.bench.engine.analysis.wording import (
+    CAUTION,
+    NOT_APPLICABLE,
+    PASS,
+    all_findings,
+    findings_of,
+)
 from lanebench.bench.engine.layers import LAYERS
 from lanebench.bench.engine.record.types import Facts, Record, Result
-from lanebench.bench.workloads.links import findings as links
-from lanebench.bench.workloads.training import findings as collectives
+from lanebench.bench.engine.workload import Seating, load
 from lanebench.tools.report import charts, cluster, placements, tables
 
 _MOST_PLACED, _MOST_SEARCHES = 12, 24
-#: The findings that answer a run's question. The other kinds stand below their tables.
-_ANSWERS: Mapping[str, Tone] = {
-    **dict.fromkeys(("ranking", "speed", "access"), "strong"),
-    **dict.fromkeys(("retention", "remoteness", "load", "coalescing"), "plain"),
-}
-_OUTCOMES: Mapping[str, Tone] = {fairness.CAUTION: "warn", fairness.PASS: "plain"}
+#: These kinds of finding add to the answer, and are not the answer itself.
+_PLAIN_KINDS = ("retention", "load")
+_OUTCOMES: Mapping[str, Tone] = {CAUTION: "warn", PASS: "plain"}
 
 
 def brief(record: Record) -> Iterator[Element]:
@@ -137,8 +140,8 @@ def _places(record: Record) -> list[Recommendation]:
 
 
 def _answer(record: Record, places: Sequence[Recommendation]) -> Lines:
-    lines = [*_requirements(record), *links.answers(record)]
-    lines += [Line(text, "strong") for text in collectives.contests(record)]
+    lines = _requirements(record)
+    lines += [line for each in all_findings() for line in each.answers(record)]
     lines += [
         Line(
             each.sentence, "strong", code="\n".join([f"lanebench run {each.flags}", *each.taskset])
@@ -149,7 +152,8 @@ def _answer(record: Record, places: Sequence[Recommendation]) -> Lines:
         lines.append(
             Line(f"Places are not ranked for {counted(more, 'more case')}: see the record.")
         )
-    lines += [Line(f.text, _ANSWERS[f.kind]) for f in findings.findings(record, tuple(_ANSWERS))]
+    for each in findings.findings(record, findings.answering_kinds()):
+        lines.append(Line(each.text, "plain" if each.kind in _PLAIN_KINDS else "strong"))
     if failed := sum(each.status not in ("ok", "skipped") for each in record.results):
         text = f"{failed:,} of {counted(len(record.results), 'case')} failed, as is told below."
         lines.append(Line(text, "bad"))
@@ -184,9 +188,9 @@ def _section(scope: Scope, limits: charts.Limits, breaches: tables.Breaches) -> 
     yield from tables.stages(scope, advice.representatives(scope.results))
     yield Lines(said("stages") + said("advice", "strong"))
     for result in scope.results:
-        if result.cluster:
-            view = links if result.cluster.pairs else cluster
-            yield from view.elements(scope, result, result.cluster)
+        if result.cluster and load(result.case.workload).seating is not Seating.IN_PAIRS:
+            yield from cluster.elements(scope, result, result.cluster)
+        yield from findings_of(result).elements(scope, result)
 
 
 def _failures(record: Record) -> list[Line]:
@@ -200,13 +204,13 @@ def _fairness(record: Record) -> list[Line]:
     checks = fairness.checklist(record)
     lines = [
         # A check's name is what should hold, so beside a caution it would read as a claim.
-        Line(f"{check.name}: " * (outcome == fairness.PASS) + check.detail, tone, outcome)
+        Line(f"{check.name}: " * (outcome == PASS) + check.detail, tone, outcome)
         for outcome, tone in _OUTCOMES.items()
         for check in checks
         if check.outcome == outcome
     ]
     idle = "; ".join(check.name for check in checks if check.outcome not in _OUTCOMES)
-    return lines + [Line(f"{idle}.", "quiet", fairness.NOT_APPLICABLE)] * bool(idle)
+    return lines + [Line(f"{idle}.", "quiet", NOT_APPLICABLE)] * bool(idle)
 
 
 def _subject(results: Sequence[Result]) -> str:

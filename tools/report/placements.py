@@ -16,10 +16,12 @@ from lanebench.bench.engine.analysis.elements import (
     Heat,
     Piece,
     Table,
+    column,
 )
 from lanebench.bench.engine.analysis.recommend import Recommendation, Standing
 from lanebench.bench.engine.record.figures import CPU, FLOOR, P99, Figure
 from lanebench.bench.engine.record.types import Result
+from lanebench.bench.engine.workload import by_latency
 from lanebench.bench.host.topology import format_cpu_list
 from lanebench.tools.report import tables
 
@@ -46,12 +48,10 @@ def _classes(advice: Recommendation) -> Table:
             thin = any(doubts.thin(each, figure) for each in standing.results)
             return figure.unit.format(statistics.median(known)) + THIN * thin if known else None
 
-        return tables.column(
-            tables.head(figure, best), standings, cell, figure is not best.headline
-        )
+        return column(tables.head(figure, best), standings, cell, figure is not best.headline)
 
     def against(standing: Standing) -> str:
-        factor = (standing.headline / standings[0].headline) ** (1 if best.case.by_latency else -1)
+        factor = (standing.headline / standings[0].headline) ** (1 if by_latency(best.case) else -1)
         return (
             "best" if standing is standings[0] else "level" if standing.level else f"{factor:.2f} ×"
         )
@@ -63,18 +63,16 @@ def _classes(advice: Recommendation) -> Table:
 
     firsts = [standing.results[0] for standing in standings]
     naming = [
-        tables.column("placement", firsts, recommend.class_name),
-        tables.column(
-            "best CPUs", firsts, lambda r: names.words(r, ["cpus"])[0].removeprefix("CPUs ")
-        ),
-        tables.column("wait", firsts, lambda result: result.case.wait),
+        column("placement", firsts, recommend.class_name),
+        column("best CPUs", firsts, lambda r: names.words(r, ["cpus"])[0].removeprefix("CPUs ")),
+        column("wait", firsts, lambda result: result.case.wait),
     ]
     figures = [
         middle(best.headline),
-        tables.column("time", standings, against),
+        column("time", standings, against),
         *map(middle, (P99, CPU, FLOOR)),
-        tables.column("pairs", standings, lambda standing: f"{len(standing.results):,}"),
-        tables.column("pages on", firsts, nodes),
+        column("pairs", standings, lambda standing: f"{len(standing.results):,}"),
+        column("pages on", firsts, nodes),
     ]
     notes = ["Figures are the median of a class's pairs."]
     notes += ["A level class cannot be told from the best."] * (not advice.clear)

@@ -1,10 +1,9 @@
 """The tables of one layer and workload: its figures, its other bands, and its stages."""
 
 import functools
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from lanebench.bench.engine.analysis import advice, curves, doubts, fairness, names, ranking
+from lanebench.bench.engine.analysis import advice, doubts, fairness, names, ranking
 from lanebench.bench.engine.analysis.elements import (
     ABSENT,
     BROKEN,
@@ -13,31 +12,30 @@ from lanebench.bench.engine.analysis.elements import (
     Column,
     Heading,
     Table,
+    column,
 )
 from lanebench.bench.engine.analysis.scope import Roster, Scope, leading, span
+from lanebench.bench.engine.analysis.wording import findings_of, terms_of
+from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.plan import catalogue
 from lanebench.bench.engine.record.figures import (
     BYTES,
     COPY_FLOOR,
     CPU,
-    FIGURES,
     KEYS,
     OPS,
     P50,
     P99,
-    PHASES,
     RETENTION,
     STAGES,
-    STEP,
-    UNHIDDEN,
     Figure,
+    all_figures,
 )
 from lanebench.bench.engine.record.types import Band, Result
-from lanebench.bench.engine.workload import TraceFile
+from lanebench.bench.engine.workload import by_latency
 from lanebench.settings import Role
-from lanebench.units import format_count, format_size, format_time
+from lanebench.units import format_time
 
-_Row = TypeVar("_Row")
 #: The `id` of each result that broke a limit, with the name of the figure.
 Breaches = Collection[tuple[int, str]]
 #: These have a column only if a limit names them. Any other figure has one.
@@ -56,8 +54,7 @@ def heading(scope: Scope) -> Heading:
     said += ["native loop"] * (first.case.loop == "native")
     differing = {*scope.lane_keys, *scope.case_keys, *names.varying(lanes, scope.keys)}
     unsaid = () if first.case.lanes else ("store", "cpus", "placement")
-    if first.trace_file and first.trace_file.reply_bytes is not None:
-        differing.add("reply_size_bytes")  # the case has only the largest
+    differing.update(terms_of(first).unsaid)
     for key in (*scope.keys, *["placement"] * ("cpus" not in differing)):
         holder = next((each for each in lanes if ranking.value(each, key) is not None), first)
         if key not in differing and key not in unsaid and not _usual(key, holder):
@@ -75,12 +72,6 @@ def _usual(key: str, result: Result) -> bool:
         return False
     derived = Role.DERIVED in setting.role and Role.LANE in setting.role
     return derived or (value in (0, 1, "auto", "rpc") and setting.value_in({}) == value)
-
-
-def column(
-    head: str, rows: Iterable[_Row], cell: Callable[[_Row], str | None], spare: int = 0
-) -> Column:
-    return Column(head, [names.one_line(cell(row) or ABSENT) for row in rows], spare)
 
 
 def table(
@@ -105,8 +96,7 @@ def time(time_ns: float | None) -> str | None:
 def _naming(scope: Scope, results: Sequence[Result]) -> list[Column]:
     keys = [*scope.lane_keys, *scope.case_keys, *scope.place_keys]
     lane = column("lane", results, lambda result: names.lane_name(result, keys))
-    first = scope.first
-    head = "fragments" if first.kvcache else "coalesce" if ranking.value(first, "trace") else "size"
+    head = terms_of(scope.first).size_head
     sizes = column(
         head, results, lambda r: " ".join(it for it in names.workload_size(r).split() if it != head)
     )
@@ -114,18 +104,18 @@ def _naming(scope: Scope, results: Sequence[Result]) -> list[Column]:
 
 
 def _has_sizes(scope: Scope) -> bool:
-    return scope.sized or not (scope.first.keys_per_s or ranking.value(scope.first, "trace"))
+    return scope.sized or not terms_of(scope.first).size_follows
 
 
 def _paced(result: Result) -> bool:
-    return bool(result.case.rate or (result.capacity and not result.trace_file))
+    return bool(result.case.rate or (result.capacity and result.capacity.knob == Case.rate.key))
 
 
 def head(figure: Figure, result: Result) -> str:
     if figure is OPS and _paced(result):
         return "achieved/s"
-    if figure is OPS and ranking.value(result, "trace"):
-        return "requests/s" if result.kvcache else "msgs/s"
+    if figure is OPS and (own_head := terms_of(result).rate_head):
+        return own_head
     if figure is BYTES and result.case.payload == "inplace":
         return "nominal B/s"
     own = {CPU: "CPU/op", KEYS: f"{result.case.layer.unit}/s"}
@@ -149,16 +139,17 @@ def figures(scope: Scope, limited: Collection[str], breaches: Breaches) -> Table
     """`limited` names the figures that a --require binds."""
     first, results = scope.first, scope.results
     lead = leading(first)
-    # Keys say all that operations and bytes would, but for the requests that a paced lane achieved.
-    pooled = any(ranking.value(result, "pool_at") for result in results)
-    quiet = [*_QUIET, *[BYTES.name] * bool(first.keys_per_s and not pooled)]
-    quiet += [OPS.name] * (lead is KEYS)
-    order = (lead, P50, P99, OPS) if first.case.by_latency else (lead, RETENTION, BYTES)
+    unwanted = set.intersection(*(set(terms_of(result).quiet) for result in results))
+    # Keys say all that operations would, but for the requests that a paced lane achieved.
+    quiet = [*_QUIET, *(each.name for each in unwanted), *[OPS.name] * (lead is KEYS)]
+    order = (lead, P50, P99, OPS) if by_latency(first.case) else (lead, RETENTION, BYTES)
     order = (lead, P50, P99, CPU) if first.capacity else order
-    shown = dict.fromkeys((*order, *(each for each in FIGURES.values() if each is not CPU), CPU))
+    shown = dict.fromkeys(
+        (*order, *(each for each in all_figures().values() if each is not CPU), CPU)
+    )
     columns: list[Column] = []
     for figure in (each for each in shown if each.name in limited or each.name not in quiet):
-        needed = figure in (lead, STEP, UNHIDDEN) or figure.name in limited
+        needed = figure is lead or figure.essential or figure.name in limited
         needed = needed or (figure is OPS and bool(first.case.rate))
         spare = 0 if needed else 1 if figure in (P50, P99, CPU) else 2
         columns += [
@@ -167,48 +158,21 @@ def figures(scope: Scope, limited: Collection[str], breaches: Breaches) -> Table
         if figure in (lead, P99):
             columns += [column("±", results, functools.partial(_margin, figure), spare)]
         if figure is lead:
-            columns += _extras(scope)
+            columns += findings_of(first).columns(scope)
     return table(_naming(scope, results), columns, notes=_notes(scope))
-
-
-def _extras(scope: Scope) -> Iterator[Column]:
-    gains = list(map(curves.gains(scope).get, map(id, scope.results)))
-    yield column("gain", gains, lambda each: f"{each.factor:.3g} ×" if each else None)
-    yield column("cost", gains, lambda each: _signed(each.cost_ns) if each else None)
-    models = [result.model for result in scope.results]
-    for way in ("read", "write"):
-        rates = [getattr(model, f"{way}_rows_per_s", None) for model in models]
-        yield column(f"{way} rows/s", rates, lambda rate: rate and format_count(rate), 1)
-
-
-def _signed(time_ns: float | None) -> str | None:
-    return None if time_ns is None else "+" * (time_ns >= 0) + format_time(time_ns)
 
 
 def _notes(scope: Scope) -> Iterator[str]:
     first = scope.first
-    if first.model:
-        devices = dict.fromkeys(each.model.device for each in scope.results if each.model)
-        yield f"An operation is one step, and the model ran on {names.listed(list(devices))}."
-        if any(ranking.value(each, "prefetch") == "on" for each in scope.results):
-            yield "With prefetching, lookup is the wait that remains, and rows are one step stale."
-    elif first.trace_file:
-        yield from _trace_notes(first, first.trace_file)
-        if curves.gains(scope):
-            yield "Against coalesce off, gain is in the rate and cost is the change in p50."
-    elif first.cluster and first.cluster.pairs:
-        yield "Each figure is the worst of any link. Latency is that of a small round trip."
-    elif first.step_ns:
-        yield "An operation is one worker's step. Unhidden is the step's time, less its compute."
-    elif ranking.value(first, "model_bytes"):
-        yield "An operation is one worker's step: its whole tensor, summed with the others'."
+    if own := list(findings_of(first).notes(scope)):
+        yield from own
     elif first.latency_ns.p50 and scope.layer.has_lane:
         due = ", from when the request was due" * _paced(first)
         yield f"Latency is the full round trip{due}."
     if first.to_client_bytes_per_s is not None:
         yield "Both ways, ops/s and bytes/s are the sum of the two directions."
     if first.capacity:
-        yield "The figures beside a capacity are at that load; with none, at the lightest tried."
+        yield "The figures beside a capacity are at that load; with none, at lighter ones too."
     if first.case.payload == "inplace":
         yield (
             "In place, rows are not copied out of the slots."
@@ -220,23 +184,6 @@ def _notes(scope: Scope) -> Iterator[str]:
         yield "null is the harness alone, on one CPU."
     if remarks := fairness.retention_remarks(scope.results):
         yield f"About retention: {remarks}."
-
-
-def _trace_notes(first: Result, file: TraceFile) -> Iterator[str]:
-    closed = file.connections and not (ranking.value(first, "speed") or first.case.search)
-    start = "when it is sent" if file.span_s is None or closed else "its time in the trace"
-    if totals := first.kvcache:
-        yield (
-            f"Rates are flat out. A request's latency runs from {start} until its last byte has "
-            f"landed and been acknowledged. The whole trace moves {totals.moved_tokens:,} of its "
-            f"{totals.tokens:,} tokens, or {format_size(totals.moved_bytes)}: a element that the "
-            "far end has seen is not sent again, which assumes no eviction."
-        )
-        return
-    end = "acknowledgement" if ranking.value(first, "reply_size_bytes") is None else "reply"
-    yield f"Rates are flat out. A message's latency runs from {start} to its {end}."
-    if closed:
-        yield "As when recorded, requests wait for replies; --speed holds them to their times."
 
 
 def bands(scope: Scope) -> Iterator[Table]:
@@ -283,7 +230,9 @@ def stages(scope: Scope, results: Sequence[Result]) -> Iterator[Table]:
 
     means = column("mean", results, lambda r: time(advice.mean_ns(r)), 1)
     floors = column("copy floor", results, lambda result: time(COPY_FLOOR.of(result)), 1)
-    parts = [each for part in (*STAGES, *PHASES) for each in columns(part)]
+    parts = [
+        each for part in (*STAGES, *findings_of(scope.first).phase_names) for each in columns(part)
+    ]
     notes = _stage_notes(scope, results)
     yield table(
         _naming(scope, results), [means, *parts, floors], "Where the time goes", notes, results
@@ -291,7 +240,7 @@ def stages(scope: Scope, results: Sequence[Result]) -> Iterator[Table]:
 
 
 def _stage_notes(scope: Scope, results: Sequence[Result]) -> Iterator[str]:
-    if scope.first.model:
+    if findings_of(scope.first).phases(scope.first):
         return
     wholes = " or of ".join(dict.fromkeys(map(advice.whole, results)))
     if any(map(advice.stamped, results)):

@@ -26,7 +26,8 @@ from lanebench.bench.engine.analysis.elements import (
     Outline,
     Table,
 )
-from lanebench.bench.engine.record.figures import PHASES, STAGES
+from lanebench.bench.engine.analysis.wording import all_findings
+from lanebench.bench.engine.record.figures import STAGES
 from lanebench.bench.engine.record.types import Record
 from lanebench.tools.report import outline
 from lanebench.units import printable
@@ -42,11 +43,12 @@ _MOST_WRITTEN_CPUS = 7
 _STYLES = {"strong": "bold", "good": "green", "warn": "yellow", "bad": "bold red", "quiet": "dim"}
 #: Each stage's letter for plain text, and its colour.
 _PAINTS = [(":", "white"), ("=", "yellow"), (".", "blue"), ("#", "green"), ("~", "cyan")]
-_PAINTS += [("@", "magenta"), ("%", "red")]
-_LOOKS = dict(zip(STAGES, itertools.cycle(_PAINTS)))
-_LOOKS |= zip(
-    PHASES, [_PAINTS[1], _PAINTS[0], _PAINTS[2], ("+", "bright_green"), *_PAINTS[3:]], strict=True
-)
+_PAINTS += [("@", "magenta"), ("%", "red"), ("+", "bright_green")]
+_LOOKS = {
+    part: paint
+    for parts in (STAGES, *(each.phase_names for each in all_findings()))
+    for part, paint in zip(parts, itertools.cycle(_PAINTS))
+}
 #: From the best figure to the worst.
 _SHADES = (("·", "green"), ("░", "green"), ("▒", "yellow"), ("▓", "red"), ("█", "red"))
 

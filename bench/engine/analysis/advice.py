@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from lanebench.bench import workloads
 from lanebench.bench.engine.analysis import names, ranking
 from lanebench.bench.engine.analysis.scope import Scope
-from lanebench.bench.engine.record.figures import PHASES
+from lanebench.bench.engine.analysis.wording import findings_of, terms_of
 from lanebench.bench.engine.record.types import Result, Saving
+from lanebench.bench.engine.workload import spec_of
 
 #: Of an operation's time. Less is not worth a change.
 _LEAST_SAVING = 0.05
@@ -15,10 +15,8 @@ _MOST_GAP = 1.25
 
 
 def split(result: Result) -> dict[str, float]:
-    """In ns: its stages, or the phases of a training step."""
-    if model := result.model:
-        return {phase: model.phases_ms[phase] * 1e6 for phase in PHASES if phase in model.phases_ms}
-    return result.stages_ns.known()
+    """In ns: its stages, or the phases that its workload shows in their place."""
+    return dict(findings_of(result).phases(result)) or result.stages_ns.known()
 
 
 def shares(result: Result) -> dict[str, float]:
@@ -27,7 +25,7 @@ def shares(result: Result) -> dict[str, float]:
 
 
 def faint(result: Result, part: str) -> bool:
-    return part in result.below_resolution and not result.model
+    return part in result.below_resolution and not findings_of(result).phases(result)
 
 
 def stamped(result: Result) -> bool:
@@ -36,8 +34,8 @@ def stamped(result: Result) -> bool:
 
 
 def mean_ns(result: Result) -> float | None:
-    """What its stages should add up to. A trace's latency is of another pass than its stages."""
-    if result.trace_file or stamped(result) or not result.ops_per_s:
+    """What its stages should add up to."""
+    if not terms_of(result).stages_add_up or stamped(result) or not result.ops_per_s:
         return None
     return result.latency_ns.mean or 1e9 * result.case.clients / result.ops_per_s
 
@@ -51,16 +49,10 @@ def adds_up(result: Result) -> bool:
 def whole(result: Result) -> str:
     """What its stages are parts of."""
     case = result.case
-    if stamped(result) and (result.cluster or workloads.load(case.workload).overlaps(case)):
+    if stamped(result) and (result.cluster or spec_of(case).overlaps):
         return "the client's own time"
-    if ranking.value(result, "model_bytes"):
-        return "the step"
-    if result.kvcache or (
-        ranking.value(result, "reply_size_bytes") is not None and result.trace_file
-    ):
-        return "a request's time"
-    one_way = result.trace_file or not result.latency_ns.mean
-    return "a message's time" if one_way else case.layer.operation
+    usual = case.layer.operation if result.latency_ns.mean else "a message's time"
+    return terms_of(result).whole or usual
 
 
 def representatives(results: Sequence[Result]) -> Sequence[Result]:

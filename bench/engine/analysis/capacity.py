@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from lanebench.bench.engine.analysis import names
 from lanebench.bench.engine.analysis.scope import Roster
 from lanebench.bench.engine.case import Case
-from lanebench.bench.engine.record.figures import CAPACITY, FIGURES
+from lanebench.bench.engine.record.figures import CAPACITY, LATENCIES
 from lanebench.bench.engine.record.types import Capacity, Result
 from lanebench.units import format_rounded, format_time
 
-_OFTEN = 0.5
+#: A limit that is suggested lies this far above the figure, which was only just reached.
+_HEADROOM = 1.25
 
 
 def answers(results: Sequence[Result]) -> Iterator[tuple[str, bool]]:
@@ -21,8 +22,11 @@ def answers(results: Sequence[Result]) -> Iterator[tuple[str, bool]]:
         text = f"{roster.name(result)} {(_held if held else _missed)(result, search)}."
         if held and result.case.depth == 1:
             text += " That is one request at a time; --depth allows more."
-        if held and search.stalled_share >= _OFTEN:
-            text += " That is between the host's stalls, which were frequent and broke the limit."
+        if search.stalled_share:
+            text += " This record left stalled blocks out, so a plain run may miss the limit."
+        if not held and search.attainable_ns:
+            relaxed = {name: _HEADROOM * ns for name, ns in search.attainable_ns.items()}
+            text += f" It could keep {_limits(relaxed)}."
         if any(each.code in ("busy_cpu", "throttled") for each in result.warnings):
             text += " It did not have its CPUs to itself."
         yield text, held
@@ -47,10 +51,18 @@ def _held(result: Result, search: Capacity) -> str:
 
 
 def _missed(result: Result, search: Capacity) -> str:
-    figures = {name: FIGURES[name].of(result) or 0 for name in search.limits_ns if name in FIGURES}
+    figures = {it.name: it.of(result) or 0 for it in LATENCIES if it.name in search.limits_ns}
     over = [f"{k} is {format_time(ns)}" for k, ns in figures.items() if ns >= search.limits_ns[k]]
-    return (
-        f"holds no rate with {_limits(search.limits_ns)}: even at "
-        f"{CAPACITY.unit.format(search.offered_per_s or 0)}, "
-        + (names.listed(over) or "too many blocks broke the limit or fell behind")
-    )
+    text = f"holds no rate with {_limits(search.limits_ns)}: "
+    load = CAPACITY.unit.format(search.offered_per_s or 0)
+    if stalls := search.stalls:
+        text += f"the host stalled it {_how_often(stalls.per_s)}, typically for "
+        text += f"{format_time(stalls.typical_ns)} and at most for {format_time(stalls.longest_ns)}"
+        return text + f". At loads up to {load}, {names.listed(over)}" * bool(over)
+    return f"{text}even at {load}, " + (names.listed(over) or "it fell behind")
+
+
+def _how_often(per_s: float) -> str:
+    if per_s < 1:
+        return f"about once in {format_rounded(1 / per_s)} s"
+    return f"at least {per_s:.2g} times a second" if per_s < 100 else "over 100 times a second"

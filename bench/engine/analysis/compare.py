@@ -11,6 +11,7 @@ from lanebench.bench.engine.analysis.faster import Noise
 from lanebench.bench.engine.analysis.matching import Difference, Series
 from lanebench.bench.engine.record import stats
 from lanebench.bench.engine.record.figures import LATENCIES, Figure
+from lanebench.bench.engine.record.recording import dead_links
 from lanebench.bench.engine.record.types import Record, Result
 from lanebench.units import format_time
 
@@ -62,7 +63,7 @@ class Change:
     def broke(self) -> bool:
         """Whether it ran, and now fails, holds no rate or has lost a link."""
         lost = self.new.ok and bool(self.old.capacity_per_s) and not self.new.capacity_per_s
-        worse = lost or _failed(self.new) or self.new.dead_links > self.old.dead_links
+        worse = lost or _failed(self.new) or dead_links(self.new) > dead_links(self.old)
         return self.old.ok and worse
 
     @property
@@ -216,7 +217,7 @@ def _failed(result: Result) -> bool:
 def _typical(series: Series) -> Result:
     """The run that stands for a case: of those that measured it, the one in the middle."""
     ran = [each for each in series if each.ok] or series
-    ordered = sorted(ran, key=lambda each: (each.dead_links, each.headline.of(each) or 0))
+    ordered = sorted(ran, key=lambda each: (dead_links(each), each.headline.of(each) or 0))
     return ordered[len(ordered) // 2]
 
 
@@ -225,8 +226,8 @@ def _blank(old: Result, new: Result, figure: Figure) -> Change:
     values, note = (figure.of(old), figure.of(new)), None
     if not (old.ok and new.ok):
         note = f"{old.status} in OLD and {new.status} in NEW"
-    elif new.dead_links > old.dead_links:
-        note = f"dead links: {old.dead_links} in OLD and {new.dead_links} in NEW"
+    elif dead_links(new) > dead_links(old):
+        note = f"dead links: {dead_links(old)} in OLD and {dead_links(new)} in NEW"
     elif not all(values):
         note = f"no {figure.name} in {'NEW' if values[0] else 'OLD'}"
     return Change(old, new, figure, values, note=note)

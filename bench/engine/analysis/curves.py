@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from lanebench.bench.engine.analysis import faster, names, ranking
 from lanebench.bench.engine.analysis.ranking import value
 from lanebench.bench.engine.analysis.scope import Scope
+from lanebench.bench.engine.analysis.wording import terms_of
 from lanebench.bench.engine.plan import catalogue
 from lanebench.bench.engine.record.types import Result
 from lanebench.settings import Role
@@ -41,20 +42,9 @@ class Crossover:
     headline: float
 
 
-@dataclass(frozen=True)
-class Gain:
-    """Of coalescing: the factor in the rate, and the change in p50."""
-
-    plain: Result
-    factor: float
-    cost_ns: float | None
-
-
 def panels(scope: Scope, axis: str) -> list[Panel]:
     points = [result for result in scope.measured if value(result, axis) is not None]
-    # For batches of rows and of messages, the size follows from the other settings.
-    batched = value(scope.first, "store") or value(scope.first, "trace")
-    following = ["size_bytes"] * bool(batched)
+    following = ["size_bytes"] * terms_of(scope.first).size_follows
     if axis in following:
         return []
     alike = ranking.grouped(points, [axis])
@@ -70,7 +60,7 @@ def panels(scope: Scope, axis: str) -> list[Panel]:
 
 def along_sizes(scope: Scope) -> list[Panel]:
     """Those in which a lane has two points or more above 0."""
-    axes = names.varying(scope.measured, names.IN_SIZE)
+    axes = names.varying(scope.measured, names.size_keys())
     found = (panel for axis in axes for panel in panels(scope, axis))
     return [
         panel
@@ -106,16 +96,3 @@ def _crossings(panel: Panel, lanes: tuple[str, str], step_ns: float) -> Iterator
         meeting = x0 * (x1 / x0) ** share, y0 * (y1 / y0) ** share
         ends = line[gaps[start][0]], line[gaps[end][0]]
         yield Crossover(lanes[winner], lanes[1 - winner], *ends, *meeting)
-
-
-def gains(scope: Scope) -> dict[int, Gain]:
-    """By the `id` of each replay that coalesces, if the same lane has one that does not."""
-    found = {}
-    for panel in panels(scope, "coalesce_bytes"):
-        for plain, *coalesced in panel.lines.values():
-            for result in () if value(plain, panel.axis) else coalesced:
-                after_ns, before_ns = result.latency_ns.p50, plain.latency_ns.p50
-                cost_ns = after_ns - before_ns if after_ns and before_ns else None
-                factor = ranking.headline(result) / ranking.headline(plain)
-                found[id(result)] = Gain(plain, factor, cost_ns)
-    return found

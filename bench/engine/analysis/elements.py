@@ -2,8 +2,11 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
+from lanebench.bench.engine.analysis.names import one_line
+
+_Row = TypeVar("_Row")
 Tone = Literal["plain", "strong", "good", "warn", "bad", "quiet"]
 Form = Callable[[float], str]
 ABSENT = "-"
@@ -42,6 +45,12 @@ class Column(NamedTuple):
     cells: Sequence[str]
     #: Where there is no room, the columns with the highest go first. With 0 it stays.
     spare: int = 0
+
+
+def column(
+    head: str, rows: Iterable[_Row], cell: Callable[[_Row], str | None], spare: int = 0
+) -> Column:
+    return Column(head, [one_line(cell(row) or ABSENT) for row in rows], spare)
 
 
 @dataclass(frozen=True)

@@ -6,17 +6,21 @@ from dataclasses import dataclass
 from lanebench.bench.engine.analysis import doubts, names, ranking
 from lanebench.bench.engine.analysis.names import listed
 from lanebench.bench.engine.analysis.scope import counted
+from lanebench.bench.engine.analysis.wording import (
+    CAUTION,
+    NOT_APPLICABLE,
+    PASS,
+    Outcome,
+    all_findings,
+)
 from lanebench.bench.engine.layers import LAYERS
 from lanebench.bench.engine.plan import catalogue
 from lanebench.bench.engine.record import stats
 from lanebench.bench.engine.record.types import Record, Result
 from lanebench.settings import Role
 
-PASS, CAUTION, NOT_APPLICABLE = "pass", "caution", "n/a"
-_Outcome = tuple[str, str]
 _NOTHING = NOT_APPLICABLE, "Nothing was measured."
 _RPC = ("grpc", "brpc")
-_OWN_STORES = ("dense", "hash")
 _MOST_REMARKS = 3
 
 
@@ -40,8 +44,7 @@ def checklist(record: Record) -> list[Check]:
         "Enough trials": _enough_trials(lanes) if lanes else _NOTHING,
         "Warm-up excluded": _warmed_up(lanes) if lanes else _NOTHING,
         "Real hardware, no injected delay": _undisturbed(lanes) if lanes else _NOTHING,
-        "Third-party engines only where integrated": _engines(lanes),
-        "GPU assumptions stated": _devices(lanes),
+        **{name: it for each in all_findings() for name, it in each.checks(lanes).items()},
         "Shared memory and RPC kept apart": _kept_apart(lanes),
         "Affinity recorded": _pinned(lanes) if lanes else _NOTHING,
         "No warnings": _quiet(record),
@@ -62,14 +65,14 @@ def _names(results: Sequence[Result]) -> str:
     return listed(list(dict.fromkeys(map(names.lane_name, results))))
 
 
-def _alike(results: Sequence[Result], counts: bool) -> _Outcome:
+def _alike(results: Sequence[Result], counts: bool) -> Outcome:
     """Lanes of a layer, and layers of a workload, should have run the same values of each key."""
     # Loops, places, delays and stores have checks of their own.
     keys = [
         each.key
         for each in catalogue.with_role(Role.CASE)
         if not each.role & (Role.LOCAL | Role.UNMATCHED)
-        and each.key not in ("layer", "loop", "store", "accelerator")
+        and not (each.key in ("layer", "loop") or Role.APPARATUS in each.role)
         and (each.kind.metavar == "N") == counts
     ]
     across = [key for key in keys if not any(key in layer.fixed for layer in LAYERS.values())]
@@ -99,7 +102,7 @@ def _alike(results: Sequence[Result], counts: bool) -> _Outcome:
     return PASS, "The lanes and layers of each workload ran the same cases."
 
 
-def _like_layers(results: Sequence[Result]) -> _Outcome:
+def _like_layers(results: Sequence[Result]) -> Outcome:
     if not any(result.retention for result in results):
         return NOT_APPLICABLE, "No case was measured at two adjacent layers."
     if remarks := retention_remarks(results):
@@ -107,7 +110,7 @@ def _like_layers(results: Sequence[Result]) -> _Outcome:
     return PASS, "Each ratio has the same settings on both sides."
 
 
-def _same_loop(results: Sequence[Result]) -> _Outcome:
+def _same_loop(results: Sequence[Result]) -> Outcome:
     for group in ranking.grouped(results, ("layer", "workload")):
         if (loops := ranking.grouped(group, ["loop"]))[1:]:
             parts = "; ".join(f"{each[0].case.loop}: {_names(each)}" for each in loops)
@@ -115,7 +118,7 @@ def _same_loop(results: Sequence[Result]) -> _Outcome:
     return PASS, "One loop timed every lane of each layer and workload."
 
 
-def _same_wait(contests: Sequence[Sequence[Result]]) -> _Outcome:
+def _same_wait(contests: Sequence[Sequence[Result]]) -> Outcome:
     if not contests:
         return NOT_APPLICABLE, "No lanes are ranked."
     if mixed := next((contest for contest in contests if names.varying(contest, ["wait"])), None):
@@ -124,7 +127,7 @@ def _same_wait(contests: Sequence[Sequence[Result]]) -> _Outcome:
     return PASS, "Lanes that are ranked together wait in the same way."
 
 
-def _steady_floor(results: Sequence[Result], contests: Sequence[Sequence[Result]]) -> _Outcome:
+def _steady_floor(results: Sequence[Result], contests: Sequence[Sequence[Result]]) -> Outcome:
     if not any(result.floor_ns for result in results):
         return NOT_APPLICABLE, "The floor is probed only between two CPUs of one host."
     if moved := sum(map(ranking.floors_differ, contests)):
@@ -139,20 +142,20 @@ def _steady_floor(results: Sequence[Result], contests: Sequence[Sequence[Result]
     return PASS, "The bare round trip between the CPUs held still."
 
 
-def _enough_trials(results: Sequence[Result]) -> _Outcome:
+def _enough_trials(results: Sequence[Result]) -> Outcome:
     fewest = min(len(result.trials) for result in results)
     if fewest < stats.MIN_TRIALS:
         return CAUTION, f"Some results have {counted(fewest, 'trial')}, so no interval or ranking."
     return PASS, f"Every result rests on {fewest} trials or more."
 
 
-def _warmed_up(results: Sequence[Result]) -> _Outcome:
+def _warmed_up(results: Sequence[Result]) -> Outcome:
     if cold := [result for result in results if not result.case.warmup_s]:
         return CAUTION, f"No warm-up time is recorded for {_names(cold)}. Set --warmup."
     return PASS, "Every trial warmed up before it was timed."
 
 
-def _undisturbed(results: Sequence[Result]) -> _Outcome:
+def _undisturbed(results: Sequence[Result]) -> Outcome:
     if emulated := [result for result in results if result.emulated]:
         return CAUTION, f"{_names(emulated)} ran emulated, which says nothing about hardware."
     if slowed := next((result for result in results if result.case.inject), None):
@@ -163,32 +166,7 @@ def _undisturbed(results: Sequence[Result]) -> _Outcome:
     return PASS, "Nothing was emulated or delayed on purpose."
 
 
-def _engines(results: Sequence[Result]) -> _Outcome:
-    stored = [(store, r.case.layer) for r in results if (store := ranking.value(r, "store"))]
-    layers: dict[str, set[str]] = {store: set() for store, _ in stored if store not in _OWN_STORES}
-    if not layers:
-        return NOT_APPLICABLE, "No third-party store was measured."
-    for store, own in layers.items():
-        own |= {layer.name for each, layer in stored if each == store}
-        if others := {layer.name for _, layer in stored if layer.has_lane} - own:
-            missing = listed(sorted(others))
-            return CAUTION, f"{store} was not measured at {missing}: claim nothing there."
-    served = (f"{it} itself served every request at {listed(sorted(layers[it]))}." for it in layers)
-    return PASS, " ".join(served)
-
-
-def _devices(results: Sequence[Result]) -> _Outcome:
-    devices = {r.model.device if r.model else "" for r in results if r.case.layer.is_program}
-    if not devices:
-        if held := {str(it) for r in results if (it := (r.store_facts or {}).get("device"))}:
-            return PASS, f"Tables were on {listed(sorted(held))}. No figure assumes another device."
-        return NOT_APPLICABLE, "No model was measured."
-    if "" in devices:
-        return CAUTION, "The record does not say which device ran the model."
-    return PASS, f"The model ran on {listed(sorted(devices))}. No figure assumes another device."
-
-
-def _kept_apart(results: Sequence[Result]) -> _Outcome:
+def _kept_apart(results: Sequence[Result]) -> Outcome:
     rpc = [result for result in results if result.case.transport in _RPC]
     if not rpc or not any(result.case.transport == "shm" for result in results):
         return NOT_APPLICABLE, "The run does not have both."
@@ -200,19 +178,19 @@ def _kept_apart(results: Sequence[Result]) -> _Outcome:
     return PASS, "RPC ran between hosts, and is not ranked against shm."
 
 
-def _pinned(results: Sequence[Result]) -> _Outcome:
+def _pinned(results: Sequence[Result]) -> Outcome:
     if loose := [result for result in results if result.cpus[0] is None]:
         return CAUTION, f"No CPUs are recorded for {_names(loose)}."
     return PASS, "Every result names its CPUs."
 
 
-def _quiet(record: Record) -> _Outcome:
+def _quiet(record: Record) -> Outcome:
     if codes := doubts.codes(record):
         return CAUTION, f"Read the warnings before quoting a figure: {listed(codes)}."
     return PASS, "Nothing raised a warning."
 
 
-def _preflight(record: Record) -> _Outcome:
+def _preflight(record: Record) -> Outcome:
     if not (record.hosts and all(host.get("clock") for host in record.hosts)):
         return CAUTION, "The record lacks the checks of a host's clock, governor and CPU quota."
     if silent := [result for result in record.results if not (result.ok or result.message)]:
@@ -220,7 +198,7 @@ def _preflight(record: Record) -> _Outcome:
     return PASS, "The clock, governor and CPU quota were checked, and every skip has a reason."
 
 
-def _complete(record: Record) -> _Outcome:
+def _complete(record: Record) -> Outcome:
     cases = counted(len(record.results), "case")
     if not record.complete:
         return CAUTION, "The run was interrupted, so cases or trials are missing."

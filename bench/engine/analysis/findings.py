@@ -6,13 +6,14 @@ from itertools import islice
 
 from lanebench.bench.engine.analysis import advice, curves, doubts, faster, names, ranking, verdicts
 from lanebench.bench.engine.analysis.scope import Scope, scopes
+from lanebench.bench.engine.analysis.wording import all_findings, findings_of
 from lanebench.bench.engine.record.figures import P99
 from lanebench.bench.engine.record.types import Record, Result
-from lanebench.bench.workloads.shared import access
 from lanebench.units import format_count, format_time
 
 #: Clauses of one kind in one scope. The tables have every figure.
 _MOST = 6
+_BELOW_TABLES = ("crossover", "stages", "advice")
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ def findings(record: Record, kinds: tuple[str, ...] = ()) -> list[Finding]:
     """Of these kinds in their order, or else of all."""
     found, every = [], scopes(record.results, faster.clock_step_ns(record))
     sizes = set[str]()
-    for kind in kinds or _KINDS:
+    for kind in kinds or (*answering_kinds(), *_BELOW_TABLES):
         for scope in every:
             if said := clauses(scope, kind):
                 size = names.workload_size(scope.first)
@@ -39,15 +40,24 @@ def findings(record: Record, kinds: tuple[str, ...] = ()) -> list[Finding]:
     return found
 
 
+def answering_kinds() -> tuple[str, ...]:
+    """The kinds that answer a run's question. The others stand below their tables."""
+    own = dict.fromkeys(kind for each in all_findings() for kind in each.kinds)
+    return ("ranking", "speed", *own, "retention", "load")
+
+
 def clauses(scope: Scope, kind: str) -> list[str]:
-    most = _MOST * (2 if kind == "coalescing" else 1)  # which is to name every lane
-    said = list(islice(_KINDS[kind](scope), most + 1))
+    if not (maker := _KINDS.get(kind) or findings_of(scope.first).kinds.get(kind)):
+        return []
+    most = _MOST if kind in _KINDS else 2 * _MOST  # a workload's own kind may name every lane
+    said = list(islice(maker(scope), most + 1))
     return said[:most] + ["the tables have the other cases"] * (len(said) > most)
 
 
 def _speed(scope: Scope) -> Iterator[str]:
-    """Only where no lanes, places or ways to coalesce are compared."""
-    ranked = curves.gains(scope) or any(each[1:] for each in ranking.contests(scope.results))
+    """This is said only where nothing is compared, and the workload has no more to say."""
+    ranked = any(each[1:] for each in ranking.contests(scope.results))
+    ranked = ranked or any(any(each(scope)) for each in findings_of(scope.first).kinds.values())
     if scope.first.capacity:  # each lane has a line of its own
         return
     if not ranked and not (scope.layer.has_lane and {"cpus", "memory"} & set(scope.case_keys)):
@@ -65,53 +75,12 @@ def _retention(scope: Scope) -> Iterator[str]:
         yield f"{lane} keeps {' and '.join(shares)}" + above * ((ends[0].retention or 0) > 1)
 
 
-def _remoteness(scope: Scope) -> Iterator[str]:
-    """What tables behind each lane cost, beside a model's own."""
-    apart = ("store", "cpus", "peer", "memory", "server_threads")
-    keys = [key for key in ranking.contest_keys() if key not in apart]
-    for group in ranking.grouped(scope.measured, keys):
-        for local in (each for each in group if not each.case.has_lane):
-            for result in ranking.best_first(each for each in group if each.case.has_lane):
-                factor = names.ratio(ranking.headline(local) / ranking.headline(result))
-                judged = ranking.judge([local, result], scope.step_ns)
-                doubt = f" ({judged.lack or 'within the noise'})" * (not judged.clear)
-                store, own = ranking.value(local, "store"), scope.name(result)
-                yield f"a step over {own} takes {factor} × that with {store}'s local tables{doubt}"
-
-
 def _crossovers(scope: Scope) -> Iterator[str]:
     for panel in curves.along_sizes(scope):
         for each in curves.crossovers(panel, scope.step_ns):
             ends = f"{names.workload_size(each.before)} and {names.workload_size(each.after)}"
             where = f" ({panel.conditions})" * bool(panel.conditions)
             yield f"{each.winner} overtakes {each.loser} between {ends}{where}"
-
-
-def _coalescing(scope: Scope) -> Iterator[str]:
-    gains = curves.gains(scope)
-    for result in scope.measured:
-        if not (size_bytes := ranking.value(result, "coalesce_bytes")):
-            continue
-        fragment_bytes = ranking.value(result, "fragment_bytes") or 0
-        if size_bytes <= fragment_bytes:
-            continue
-        lane = " ".join([scope.lane(result), *names.words(result, scope.case_keys)])
-        if fragment_bytes:
-            lane += f" with {names.workload_size(result)}"
-        else:
-            lane += f" coalesced to {names.size_name(size_bytes)}"
-        if not (gain := gains.get(id(result))):
-            yield f"{lane} carries {verdicts.figure(result)} (compare with --coalesce 0)"
-            continue
-        clause = f"{lane} carries {gain.factor:.3g} × the "
-        rates = f"{verdicts.figure(result)} against {verdicts.figure(gain.plain)}"
-        clause += f"bytes a second, {rates}" if fragment_bytes else "messages a second"
-        judged = ranking.judge([gain.plain, result], scope.step_ns)
-        clause += f" ({judged.lack or 'within the noise'})" * (not judged.clear)
-        if gain.cost_ns is not None:
-            before, after = (format_time(each.latency_ns.p50 or 0) for each in (gain.plain, result))
-            clause += f", and its p50 goes from {before} to {after}"
-        yield clause
 
 
 def _load(scope: Scope) -> Iterator[str]:
@@ -150,11 +119,8 @@ def _keeps_up(result: Result) -> str:
 _KINDS: Mapping[str, Callable[[Scope], Iterator[str]]] = {
     "ranking": verdicts.choices,
     "speed": _speed,
-    "access": access.clauses,
     "retention": _retention,
-    "remoteness": _remoteness,
     "load": _load,
-    "coalescing": _coalescing,
     "crossover": _crossovers,
     "stages": advice.largest_stages,
     "advice": advice.savings,

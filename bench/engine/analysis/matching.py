@@ -6,7 +6,9 @@ from pathlib import PurePath
 from typing import Any
 
 from lanebench.bench.engine.case import Case
+from lanebench.bench.engine.entries import Holder
 from lanebench.bench.engine.plan import catalogue
+from lanebench.bench.engine.record.own import entries
 from lanebench.bench.engine.record.types import Facts, Record, Result
 from lanebench.settings import Role
 
@@ -78,17 +80,17 @@ def _same_input(one: Result, other: Result) -> bool:
     A record without digests has only the files' names and the counts of what they held.
     """
 
+    def files(result: Result) -> list[tuple[object, tuple[str, ...]]]:
+        described = (each for each in entries(Holder.RESULT).values() if each.file_counts)
+        return [(facts, each.file_counts) for each in described if (facts := each.get(result))]
+
     def digests(result: Result) -> list[str | None]:
-        return [getattr(it, "digest", None) for it in (result.keys_file, result.trace_file) if it]
+        return [getattr(facts, "digest", None) for facts, _ in files(result)]
 
     def outline(result: Result) -> object:
-        keys, trace = result.keys_file, result.trace_file
         paths = map(result.case.get, catalogue.with_role(Role.FILE))
-        return (
-            [PurePath(str(path)).name for path in paths],
-            keys and (keys.lookups, keys.distinct),
-            trace and (trace.messages, trace.bytes),
-        )
+        counts = [getattr(facts, name) for facts, names in files(result) for name in names]
+        return [PurePath(str(path)).name for path in paths], counts
 
     if all(own and all(own) for own in map(digests, (one, other))):
         return digests(one) == digests(other)

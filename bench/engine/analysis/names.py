@@ -1,5 +1,6 @@
 """Names for results, made of the settings in which they differ. No two values share a name."""
 
+import functools
 import math
 import re
 from collections.abc import Iterable, Sequence
@@ -8,6 +9,7 @@ from typing import Any
 
 from lanebench.bench.engine.analysis import ranking
 from lanebench.bench.engine.analysis.ranking import value
+from lanebench.bench.engine.analysis.wording import terms_of
 from lanebench.bench.engine.plan import catalogue
 from lanebench.bench.engine.record.figures import OPS, Figure
 from lanebench.bench.engine.record.types import Result
@@ -15,13 +17,17 @@ from lanebench.bench.host.topology import format_cpu_list
 from lanebench.settings import Role
 from lanebench.units import GIB, KIB, MIB, format_size, printable
 
-#: Settings that `workload_size` already gives.
-IN_SIZE = ("size_bytes", "value_size_bytes", "batch", "fragment_bytes", "coalesce_bytes")
 #: What `scope` gives.
 SCOPE_KEYS = ("layer", "workload", "loop", "payload", "emulated")
 #: `null` and a store alone run on one CPU, which is no reason to name these for the other lanes.
 _OF_TWO_ENDS = ("cpus", "placement", "wait")
 _NUMBER = re.compile(r"(?<![\w.])\d+(?:\.\d+)?(?:e[+-]?\d+)?")
+
+
+@functools.cache
+def size_keys() -> tuple[str, ...]:
+    """The settings that `workload_size` already gives."""
+    return tuple(each.key for each in catalogue.with_role(Role.SIZE))
 
 
 def size_name(size_bytes: int) -> str:
@@ -85,7 +91,7 @@ def telling(results: Sequence[Result], keys: Iterable[str]) -> list[str]:
     # Some differ only in that one has a setting, such as a rate, and the other has none.
     present = [k for k in keys if len({value(each, k) is None for each in results}) > 1]
     if unset := [key for key in present if key not in found]:
-        twins = ranking.grouped(results, ("layer", "transport", "workload", *IN_SIZE, *found))
+        twins = ranking.grouped(results, ("layer", "transport", "workload", *size_keys(), *found))
         found += [k for k in unset if any(len(ranking.grouped(g, [k])) > 1 for g in twins)]
     return [key for key in keys if key in found]
 
@@ -132,33 +138,21 @@ def one_line(text: object) -> str:
 
 
 def workload_size(result: Result) -> str:
-    if value(result, "store"):
-        size = size_name(value(result, "value_size_bytes") or 0)
-        return f"{size} × {value(result, 'batch')} keys"
-    if fragment_bytes := value(result, "fragment_bytes"):
-        joined = f" joined to {size_name(result.case.size_bytes)}"
-        said = f"{size_name(fragment_bytes)} fragments"
-        if result.case.size_bytes > fragment_bytes:
-            return said + joined
-        return said + " (too large to join)" * bool(value(result, "coalesce_bytes"))
-    if value(result, "trace"):
-        return " ".join(words(result, ["coalesce_bytes"])) or "the trace"
-    whole_bytes = value(result, "collective") and value(result, "model_bytes")
-    return size_name(whole_bytes or result.case.size_bytes or 0)
+    return terms_of(result).size or size_name(result.case.size_bytes or 0)
 
 
 def case_name(result: Result, keys: Iterable[str]) -> str:
     """The size, and those of these settings that it and the scope do not give."""
-    others = (key for key in keys if key not in (*IN_SIZE, *SCOPE_KEYS))
+    others = (key for key in keys if key not in (*size_keys(), *SCOPE_KEYS))
     return " ".join([workload_size(result), *words(result, others)])
 
 
 def case_names(results: Sequence[Result]) -> list[str]:
     """Names that tell these results apart."""
-    said = ("layer", "workload", *IN_SIZE)
+    said = ("layer", "workload", *size_keys())
     every = (*ranking.contest_keys(), *ranking.lane_keys(results))
     keys = telling(results, [key for key in every if key not in said])
-    keys += varying([each for each in results if value(each, "store")], ["layer"])
+    keys += varying([each for each in results if each.case.layer.has_store], ["layer"])
     return [
         f"{lane_name(each, keys)}, {each.case.workload} {workload_size(each)}" for each in results
     ]

@@ -9,6 +9,7 @@ from lanebench.bench.engine.analysis import faster, names, ranking
 from lanebench.bench.engine.analysis.contradictions import contradictions
 from lanebench.bench.engine.record import stats
 from lanebench.bench.engine.record.types import Result
+from lanebench.bench.engine.workload import by_latency
 from lanebench.bench.host.topology import format_cpu_list
 from lanebench.units import format_time
 
@@ -30,7 +31,7 @@ class Standing:
 
 @dataclass(frozen=True)
 class Recommendation:
-    #: What was measured, such as "shm pingpong, 64 B".
+    #: What was measured, as the lane, the workload and the size.
     scope: str
     #: Best first.
     standings: Sequence[Standing]
@@ -67,7 +68,7 @@ def scopes(results: Iterable[Result]) -> list[tuple[str, list[Result]]]:
     keys = [key for key in every if key not in (*_PLACE, "wait")]
     groups = ranking.grouped(placed, ("transport", *keys))
     found = [part for group in groups for part in _by_wait(group)]
-    unsaid = [key for key in keys if key not in ("workload", "emulated", *names.IN_SIZE)]
+    unsaid = [key for key in keys if key not in ("workload", "emulated", *names.size_keys())]
     differing = names.telling([group[0] for group in found], unsaid)
     differing += ["wait"] * (len(found) > len(groups))
     return [(_scope(group[0], differing), group) for group in found]
@@ -143,7 +144,7 @@ def _verdict(ranked: Sequence[Standing]) -> str:
     else:
         text = f"{first.name} is fastest ({figure})"
     if behind:
-        factor = (behind[0].headline / first.headline) ** (1 if best.case.by_latency else -1)
+        factor = (behind[0].headline / first.headline) ** (1 if by_latency(best.case) else -1)
         text += f", and {behind[0].name} takes {factor:.3g} × as long"
     text += "."
     if len(first.results) > 1:

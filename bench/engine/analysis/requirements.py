@@ -5,7 +5,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lanebench.bench.engine.record.figures import FIGURES, LATENCIES, Figure
+from lanebench.bench.engine.record.figures import LATENCIES, Figure, all_figures
+from lanebench.bench.engine.record.recording import dead_links
 from lanebench.bench.engine.record.types import Breach, RequirementVerdict, Result
 from lanebench.errors import UsageError, suggest
 from lanebench.settings import as_text
@@ -40,7 +41,7 @@ class Requirement:
     def _met_by(self, result: Result) -> bool:
         if result.capacity and self.bounds_latency:
             return result.capacity_per_s is not None
-        return not result.dead_links and self.allows(self.figure.of(result) or 0)
+        return not dead_links(result) and self.allows(self.figure.of(result) or 0)
 
 
 def search_limits(requirements: Sequence[Requirement]) -> list[Requirement]:
@@ -55,10 +56,10 @@ def search_limits(requirements: Sequence[Requirement]) -> list[Requirement]:
 
 def figure_named(text: str) -> Figure:
     name = text.strip().lower()
-    for figure in FIGURES.values():
+    for figure in all_figures().values():
         if name in (figure.name, *figure.aliases):
             return figure
-    raise UsageError(f"there is no figure {text!r}.", suggest(name, FIGURES))
+    raise UsageError(f"there is no figure {text!r}.", suggest(name, all_figures()))
 
 
 def read_requirements(given: object) -> list[Requirement]:

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from lanebench.bench import workloads
 from lanebench.bench.engine.layers import Layer
 from lanebench.bench.engine.record.types import Result
+from lanebench.bench.engine.workload import load
 
 
 def add_retention(results: Sequence[Result]) -> None:
@@ -28,7 +28,7 @@ def add_retention(results: Sequence[Result]) -> None:
 def _key(result: Result, layer: Layer) -> object:
     """The operation, value size, distribution and scale: without these equal there is no ratio."""
     case = result.case
-    workload, below = workloads.load(case.workload), layer.below or layer
+    workload, below = load(case.workload), layer.below or layer
     extra = workload.extra_settings(case.replace(layer=below.name))
     own = [setting.key for setting in (*workload.settings, *extra)]
     return case.workload, result.emulated, *map(case.values.get, (*own, *layer.same_below))

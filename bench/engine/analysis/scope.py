@@ -4,8 +4,9 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 
 from lanebench.bench.engine.analysis import names, ranking
-from lanebench.bench.engine.record.figures import BYTES, KEYS, OPS, Figure
-from lanebench.bench.engine.record.types import Result
+from lanebench.bench.engine.analysis.wording import terms_of
+from lanebench.bench.engine.record.figures import OPS, Figure
+from lanebench.bench.engine.record.types import ClusterFacts, Result
 
 _MOST_NAMED = 4
 
@@ -19,7 +20,7 @@ class Scope:
         self.results, self.first, self.step_ns = results, results[0], step_ns
         self.measured = ranking.measured(results)
         self.layer = self.first.case.layer
-        said = (*names.SCOPE_KEYS, *names.IN_SIZE)
+        said = (*names.SCOPE_KEYS, *names.size_keys())
         cases = [key for key in ranking.contest_keys() if key not in said]
         #: Every setting that could tell its results apart, beside their size.
         self.keys = [*ranking.lane_keys(results), *cases]
@@ -60,7 +61,8 @@ class Scope:
     def opening(self, with_size: bool) -> str:
         """How a conclusion starts, so that it cannot be quoted for another layer or workload."""
         first = self.first
-        sized = with_size and not (self.sized or first.trace_file or first.cluster)
+        plain = terms_of(first).size_head == "size" and not first.cluster
+        sized = with_size and plain and not self.sized
         work = first.case.workload + f" of {names.workload_size(first)}" * sized
         work += f" ({', '.join(self.conditions)})" * bool(self.conditions)
         return f"For {work}{names.manner(first)} at the {self.layer} layer"
@@ -122,11 +124,7 @@ class Roster:
 
 def leading(result: Result) -> Figure:
     """Its headline, in the unit that a user thinks in."""
-    if result.headline is OPS and result.keys_per_s:
-        return KEYS
-    if result.headline is OPS and result.kvcache:
-        return BYTES
-    return result.headline
+    return (result.headline is OPS and terms_of(result).rate) or result.headline
 
 
 def counted(count: int, noun: str) -> str:
@@ -135,3 +133,7 @@ def counted(count: int, noun: str) -> str:
 
 def span(ends: Iterable[str]) -> str:
     return " to ".join(dict.fromkeys(ends))
+
+
+def servers_of(cluster: ClusterFacts) -> str:
+    return counted(cluster.servers, "co-located server" if cluster.colocate else "server")

@@ -6,10 +6,11 @@ from itertools import islice
 from lanebench.bench.engine.analysis import doubts, faster, names, ranking
 from lanebench.bench.engine.analysis.ranking import Verdict
 from lanebench.bench.engine.analysis.scope import Roster, Scope, counted, leading
-from lanebench.bench.engine.record.figures import FIGURES, Figure
+from lanebench.bench.engine.analysis.wording import findings_of, terms_of
+from lanebench.bench.engine.record.figures import Figure, all_figures
 from lanebench.bench.engine.record.types import Record, RequirementVerdict, Result
-from lanebench.bench.workloads.links import suspects as links
-from lanebench.units import format_bandwidth, format_rounded, format_time
+from lanebench.bench.engine.workload import by_latency
+from lanebench.units import format_rounded, format_time
 
 _MOST_NAMED = 4
 
@@ -67,15 +68,11 @@ def _leads(scope: Scope, found: Sequence[Verdict]) -> str:
 
 def figure(result: Result) -> str:
     """Its headline, with the unit."""
-    if result.step_ns:
-        unhidden = format_time(result.unhidden_ns or 0)
-        return f"a step of {format_time(result.step_ns)} with {unhidden} of it unhidden"
-    if result.cluster and not result.keys_per_s:
-        where = " on its slowest link" * bool(result.cluster.pairs)
-        return format_bandwidth(result.bytes_per_s or 0) + where
+    if (terms := terms_of(result)).headline:
+        return terms.headline
     lead = leading(result)
-    text = names.amount(lead, lead.of(result) or 0).replace("keys", result.case.layer.unit)
-    return text.replace("ops", "messages") if result.trace_file else text
+    text = names.amount(lead, lead.of(result) or 0)
+    return text.replace("keys", result.case.layer.unit)
 
 
 def speeds(scope: Scope) -> Iterator[str]:
@@ -83,7 +80,7 @@ def speeds(scope: Scope) -> Iterator[str]:
     for lane, results in scope.lanes(scope.measured).items():
         ranked = ranking.best_first(results)
         ends = [figure(each) + scope.at(each) for each in ranked[:1] + ranked[1:][-1:]]
-        verb = "has a median latency of" if scope.first.case.by_latency else "reaches"
+        verb = "has a median latency of" if by_latency(scope.first.case) else "reaches"
         predicted = (cluster := ranked[0].cluster) and cluster.measured_over_predicted
         if predicted:
             ends[0] += f" ({names.ratio(predicted)} of the prediction)"
@@ -140,7 +137,7 @@ def requirement(record: Record, verdict: RequirementVerdict) -> str:
     def searched(result: Result) -> bool:
         return bool(result.ok and result.capacity and verdict.figure in result.capacity.limits_ns)
 
-    broken, limited = _broken(record, verdict), FIGURES.get(verdict.figure)
+    broken, limited = _broken(record, verdict), all_figures().get(verdict.figure)
     searches = list(filter(searched, record.results))
     others = [each for each in record.results if not searched(each)]
     said = []
@@ -156,7 +153,7 @@ def requirement(record: Record, verdict: RequirementVerdict) -> str:
 def _requirement(
     verdict: RequirementVerdict, results: Sequence[Result], broken: Sequence[Result]
 ) -> str:
-    limited = FIGURES.get(verdict.figure)
+    limited = all_figures().get(verdict.figure)
     text = f"{verdict.require} is {'met' if verdict.checked and not broken else 'NOT met'}"
     if not verdict.checked:
         return f"{text}: no case has that figure."
@@ -178,7 +175,7 @@ def _requirement(
         failing = set(map(id, broken))
         if passing := [each for each in checked if id(each) not in failing]:
             text += f" It is met by {Roster(checked).which(passing)}."
-    which = links.breach(named.cluster, limited) if named.cluster else ()
+    which = findings_of(named).breach(named, limited)
     return " ".join([text, *which, *_requirement_doubts(checked, limited, verdict.limit)])
 
 

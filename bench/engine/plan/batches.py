@@ -3,16 +3,14 @@
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
-from lanebench.bench import workloads
-from lanebench.bench.engine.case import Case
+from lanebench.bench.engine.case import LEAST_TRIALS, Case
 from lanebench.bench.engine.plan import catalogue, needs
 from lanebench.bench.engine.plan.cast import Seat
 from lanebench.bench.engine.plan.site import Site
+from lanebench.bench.engine.workload import spec_of
 from lanebench.settings import Role
 from lanebench.units import GIB, MIB
 
-#: Without --repeat or --max-time, a case gets this many trials however long they take.
-LEAST_TRIALS = 5
 _MOST_CASES, _MOST_PROCESSES = 64, 32
 # Past any of these, a batch takes no cases that are not compared with its own.
 _USUAL_LANE_BYTES, _USUAL_TABLE_BYTES, _USUAL_TRIAL_S = 128 * MIB, GIB, 4.0
@@ -25,8 +23,8 @@ def process_of(case: Case, seat: Seat) -> object:
     """Cases share a process where this is equal. A framework's threads would disturb the others."""
     lanes = map(needs.capabilities, case.lanes)
     threaded = any("spin" not in can.waits or "native" not in can.loops for can in lanes)
-    apart = workloads.load(case.workload).apart(case)
-    return seat, case.memory, case.transport if threaded else None, apart
+    own = case if case.layer.is_program else spec_of(case).process_key
+    return seat, case.memory, case.transport if threaded else None, own
 
 
 def question_of(case: Case) -> list[object]:
@@ -38,13 +36,13 @@ def question_of(case: Case) -> list[object]:
 
 def trial_s(case: Case) -> float:
     """Roughly what the case adds to a trial."""
-    workload = workloads.load(case.workload)
-    op_s = _COUNTED_OP_S + (case.size_bytes + workload.client_bytes(case)) / _FILL_BYTES_PER_S
+    spec = spec_of(case)
+    op_s = _COUNTED_OP_S + (case.size_bytes + spec.client_bytes) / _FILL_BYTES_PER_S
     timed_s = case.duration_s or case[Case.count] / (case.rate or 1 / op_s)
-    fill_s = workload.server_bytes(case) / _FILL_BYTES_PER_S
+    fill_s = spec.server_bytes / _FILL_BYTES_PER_S
     start_s = _TORCH_START_S + fill_s if case.layer.is_program else _OPENING_S * case.clients
     search_s = _SEARCH_BLOCKS * timed_s if case.search else 0
-    return start_s + case.warmup_s + search_s + timed_s + min(2 * timed_s, 1)
+    return start_s + spec.input_s + case.warmup_s + search_s + timed_s + min(2 * timed_s, 1)
 
 
 def estimate_s(case: Case) -> float:
@@ -84,7 +82,7 @@ class _Batch:
         more._estimate_s = self._estimate_s + sum(map(estimate_s, cases))
         more._lane_bytes, more._table_bytes = dict(self._lane_bytes), dict(self._table_bytes)
         for case in cases:
-            workload, cast = workloads.load(case.workload), self._site.cast(case)
+            spec, cast = spec_of(case), self._site.cast(case)
             for seat in cast.seats:
                 process = process_of(case, seat)
                 held_bytes = more._lane_bytes.get(process, 0)
@@ -92,15 +90,17 @@ class _Batch:
                     case, cast.links_of(seat)
                 )
                 if seat in (cast.servers or cast.clients):
-                    more._table_bytes[process, workload.table(case)] = workload.server_bytes(case)
+                    more._table_bytes[process, spec.server_memory_key or case] = spec.server_bytes
                 if seat in cast.clients:
-                    more._table_bytes[process, case] = workload.client_bytes(case) // 2
+                    more._table_bytes[process, case] = spec.client_bytes // 2
         return more
 
     def fits(self) -> bool:
         needed_bytes = sum(self._lane_bytes.values()) + sum(self._table_bytes.values())
         return (
             len(self.cases) <= _MOST_CASES
+            # A case without seats starts and stops the workers that it needs as it goes.
+            and all(self._site.cast(case).seats for case in (self.cases[0], self.cases[-1]))
             and len(self._lane_bytes) <= max(_MOST_PROCESSES, 2 * self.cases[0].clients)
             and needed_bytes <= self._site.free_bytes / 2
             and self._estimate_s <= self._site.batch_s
@@ -110,7 +110,7 @@ class _Batch:
         tables = self._table_bytes.values()
         return (
             self.fits()
-            and max(self._lane_bytes.values()) <= _USUAL_LANE_BYTES
+            and max(self._lane_bytes.values(), default=0) <= _USUAL_LANE_BYTES
             and sum(tables) - max(tables) <= _USUAL_TABLE_BYTES
             and self._trial_s <= _USUAL_TRIAL_S
         )

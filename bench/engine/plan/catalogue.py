@@ -2,17 +2,16 @@
 
 import functools
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import msgspec
 
 from lanebench.bench import workloads
+from lanebench.bench.engine import workload
 from lanebench.bench.engine.case import CLUSTER, LAYER, Case
-from lanebench.bench.workloads.embeddings import stores
-from lanebench.bench.workloads.embeddings.settings import ACCELERATOR, PREFETCH
-from lanebench.bench.workloads.regions.workload import ACCESS
 from lanebench.errors import LanebenchError, UsageError
-from lanebench.settings import PATH, TEXT, Kind, Role, Setting, declared_in
+from lanebench.settings import PATH, TEXT, Kind, Role, Setting, choice, declared_in
 from lanebench.transports.library import registry
 
 
@@ -52,6 +51,11 @@ OUT = Setting(
 # fmt: on
 
 
+def choice_of_workloads(names: list[str], default: str) -> Setting[str]:
+    """The --workload flag of a command that offers these."""
+    return replace(Case.workload, kind=choice(*names), help=f"{', '.join(names)}. [{default}]")
+
+
 def _declared_by(transport: str) -> tuple[Setting[Any] | str, ...]:
     """None for a transport that fails to load, which costs only its own lane."""
     try:
@@ -63,9 +67,12 @@ def _declared_by(transport: str) -> tuple[Setting[Any] | str, ...]:
 @functools.cache
 def of_run() -> Mapping[str, Setting[Any]]:
     """By name. Owners that choose one name share its flag."""
-    settings = [*declared_in(Case), CPUS, INJECT, LAYER]
-    settings += [each for name in workloads.NAMES for each in workloads.load(name).settings]
-    settings += [ACCESS, PREFETCH, ACCELERATOR, *stores.plug_in_settings()]
+    named_workload = choice_of_workloads(list(workloads.NAMES), workloads.DEFAULT)
+    settings = [named_workload if each is Case.workload else each for each in declared_in(Case)]
+    settings += [CPUS, INJECT, LAYER]
+    every = list(map(workload.load, workloads.NAMES))
+    settings += [each for owner in every for each in owner.settings]
+    settings += [each for owner in every for each in owner.extra_settings(None)]
     settings += [REQUIRE, TOKEN_FILE, GOAL, OUT]
     for transport in registry.names():
         settings += [each for each in _declared_by(transport) if isinstance(each, Setting)]
@@ -86,7 +93,8 @@ def of_transport(name: str) -> list[Setting[Any]]:
 @functools.cache
 def of_cases() -> Mapping[str, Setting[Any]]:
     """Those that a result holds, by key."""
-    settings = (LAYER, *declared_in(Case), *of_run().values(), *CLUSTER)
+    own = (each for name in workloads.NAMES for each in workload.load(name).settings)
+    settings = (LAYER, *declared_in(Case), *of_run().values(), *own, *CLUSTER)
     return {each.key: each for each in settings if Role.RUN not in each.role}
 
 

@@ -3,14 +3,13 @@
 import copy
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from lanebench.bench import workloads
 from lanebench.bench.engine.case import (
     CLUSTER,
-    COLLECTIVE,
     COLOCATE,
     CONNECTIONS,
     LAYER,
@@ -24,15 +23,12 @@ from lanebench.bench.engine.plan.cast import CLIENT, SERVER, Cast, Pairing, Seat
 from lanebench.bench.engine.plan.given import Given, Known
 from lanebench.bench.engine.plan.layout import Headcount, Layout, Member
 from lanebench.bench.engine.plan.site import Site, require_memory
-from lanebench.bench.engine.workload import Warnings
-from lanebench.bench.workloads import allreduce
-from lanebench.bench.workloads.embeddings import settings as table
-from lanebench.bench.workloads.training import workload as pushpull
+from lanebench.bench.engine.workload import Seating, Warnings, load, spec_of
 from lanebench.errors import ConfigurationError, LanebenchError, UsageError
-from lanebench.settings import SWITCH, TEXT, Kind, Role, Setting, choice
+from lanebench.settings import SWITCH, TEXT, Kind, Role, Setting
 from lanebench.units import parse_bandwidth
 
-AUTO, LINKS = "auto", "links"
+AUTO = "auto"
 _LANE: Kind[str] = replace(
     Case.transport.kind,
     parse=lambda text: AUTO if text.lower() == AUTO else Case.transport.read(text)[0],
@@ -44,21 +40,16 @@ INTERFACE = Setting(
     role=Role.RUN, many=False)
 LINK_BANDWIDTH = Setting(
     "link_bandwidth", Kind[float]("RATE", float, parse_bandwidth),
-    "For the prediction, like 100Gb/s. [measured, for pushpull]", role=Role.RUN, many=False)
+    "For the prediction, like 100Gb/s. [measured, where it can be]", role=Role.RUN, many=False)
 # fmt: on
 
 
 def known_settings() -> Known:
+    own = {name: load(name).cluster_settings for name in workloads.NAMES}
+    offered = {name: settings for name, settings in own.items() if settings is not None}
     settings = (
         *CLUSTER,
-        replace(
-            Case.workload,
-            kind=choice("pushpull", "allreduce", "lookup", "update", LINKS),
-            help="pushpull, allreduce, lookup, update or links. [pushpull]",
-        ),
-        replace(Case.size_bytes, default=None, help="For links: a streamed message. [64KiB]"),
-        *pushpull.PushPull.settings,
-        COLLECTIVE,
+        catalogue.choice_of_workloads(list(offered), workloads.CLUSTER_DEFAULT),
         replace(
             Case.depth,
             help="Partitions in flight on a connection [4], or batches in flight.",
@@ -66,7 +57,7 @@ def known_settings() -> Known:
         replace(Case.transport, kind=_LANE, help="auto, or shm, uds, tcp or rdma for all. [auto]"),
         *(NO_IPC, INTERFACE, LINK_BANDWIDTH, Case.wait, Case.slots),
         *(each for each in catalogue.with_role(Role.UNMATCHED) if each.help),
-        *(table.STORE, table.ROWS, table.VALUE_SIZE, table.BATCH, table.DIST),
+        *itertools.chain(*offered.values()),
         *catalogue.of_transport("shm"),
         *catalogue.of_transport("rdma"),
         *(catalogue.REQUIRE, catalogue.GOAL, catalogue.OUT),
@@ -77,8 +68,8 @@ def known_settings() -> Known:
 def headcount_of(given: Given) -> Headcount:
     workers, colocate = given.one(WORKERS), bool(given.one(COLOCATE))
     servers = given.one(SERVERS) or (workers if colocate else None)
-    names = given.many(Case.workload, "pushpull")
-    if not (servers or colocate or any(workloads.load(name).has_servers for name in names)):
+    names = given.many(Case.workload, workloads.CLUSTER_DEFAULT)
+    if not (servers or colocate or any(load(name).seating is Seating.SERVED for name in names)):
         return Headcount(workers or 0, 0, False, given.one(INTERFACE))
     if not (workers and servers):
         raise UsageError(
@@ -112,7 +103,7 @@ class ClusterSite(Site):
     def defaults(self) -> Mapping[Setting[Any], str]:
         return {
             Case.transport: AUTO,
-            Case.workload: "pushpull",
+            Case.workload: workloads.CLUSTER_DEFAULT,
             LAYER: "ps,transport",
             Case.loop: "native",
         }
@@ -124,10 +115,10 @@ class ClusterSite(Site):
         return site
 
     def place(self, case: Case) -> Iterable[Case]:
-        if workloads.load(case.workload).has_servers:
+        if (seating := load(case.workload).seating) is Seating.SERVED:
             return [self.joined(case)]
         case = case.replace(**dict.fromkeys(each.key for each in CLUSTER))
-        if case.workload == LINKS:
+        if seating is Seating.IN_PAIRS:
             lanes = self._lanes(case, itertools.permutations(self.layout.nodes, 2)) or "tcp"
             return [case.replace(workers=len(self.layout.nodes), transport=lanes)]
         workers = self.layout.workers
@@ -151,18 +142,16 @@ class ClusterSite(Site):
 
         def seat(role: str, end: Member) -> Seat:
             own = (layout.cpus[end],) if end in layout.cpus else layout.offers[end.rank].cpus
-            return Seat(
-                role, end.index, own, host=end.rank, resident=case.get(COLLECTIVE) == allreduce.MPI
-            )
+            return Seat(role, end.index, own, host=end.rank, resident=spec_of(case).resident)
 
         def link(worker: Member, server: Member) -> Pairing:
             lane = self._lane(case, worker, server)
             connections = case.get(CONNECTIONS) if lane == "tcp" else None
             return Pairing(worker.index, server.index, lane, connections or 1)
 
-        if case.workload == LINKS:  # each pair's own cases have the links
-            return Cast(tuple(seat(CLIENT, end) for end in layout.nodes))
-        if case.get(COLLECTIVE):
+        if (seating := load(case.workload).seating) is Seating.IN_PAIRS:
+            return Cast(())  # each pair has cases of its own
+        if seating is Seating.AMONG_WORKERS:
             return Cast(tuple(seat(CLIENT, end) for end in layout.workers))
         return Cast(
             tuple(seat(CLIENT, end) for end in layout.workers),
@@ -177,10 +166,11 @@ class ClusterSite(Site):
         """What only a rank can know, such as a missing package, its own processes find."""
         layout, cast, needed_bytes = self.layout, self.cast(case), Counter[str]()
         pairs = [(layout.workers[k.client], layout.servers[k.server]) for k in cast.links]
-        for pair in itertools.permutations(layout.nodes, 2) if case.workload == LINKS else pairs:
+        in_pairs = load(case.workload).seating is Seating.IN_PAIRS
+        for pair in itertools.permutations(layout.nodes, 2) if in_pairs else pairs:
             self._check_link(self._lane(case, *pair), *pair)
         for seat in cast.seats:
-            links, own_bytes = cast.links_of(seat), workloads.load(case.workload).server_bytes(case)
+            links, own_bytes = cast.links_of(seat), spec_of(case).server_bytes
             if seat.role == CLIENT:  # the two ends of shm map the same memory
                 links, own_bytes = [k for k in links if k.lane != "shm"], needs.client_bytes(case)
             machine = layout.offers[seat.host or 0].machine
@@ -196,6 +186,13 @@ class ClusterSite(Site):
 
     def excuses(self, case: Case, error: LanebenchError) -> bool:
         return False
+
+    def uses(self, setting: Setting[Any], cases: Sequence[Case]) -> bool | None:
+        if setting is NO_IPC:
+            return any(case.lanes for case in cases)
+        if setting is LINK_BANDWIDTH:  # pairs measure the links, and so have no prediction
+            return any(load(case.workload).seating is not Seating.IN_PAIRS for case in cases)
+        return super().uses(setting, cases)
 
     def warnings(self, cases: Iterable[Case]) -> Warnings:
         layout, found = self.layout, []

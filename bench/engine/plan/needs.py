@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from lanebench.bench import workloads
 from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.plan.cast import Pairing
+from lanebench.bench.engine.workload import spec_of
 from lanebench.errors import LanebenchError
 from lanebench.transports.interface.transport import Capabilities, Options, setting_keys
 from lanebench.transports.library import registry
@@ -36,9 +36,9 @@ def settings_for(values: Mapping[str, Any], lane: str, server: bool) -> dict[str
 
 
 def options_for(case: Case, lane: str, secret: str | None = None, server: bool = False) -> Options:
-    workload = workloads.load(case.workload)
+    spec = spec_of(case)
     return Options(
-        max_message_bytes=max(workload.message_bytes(case), workload.marker_bytes(case)),
+        max_message_bytes=max(spec.message_bytes, spec.marker_bytes),
         slots=case[Case.slots],
         wait=case[Case.wait],
         timeout_s=case.timeout_s,
@@ -49,7 +49,7 @@ def options_for(case: Case, lane: str, secret: str | None = None, server: bool =
 
 def loop_copies(case: Case, replies: bool = False) -> bool:
     """Whether the native loop copies requests, or replies, between its buffers and the slots."""
-    own_bytes = workloads.load(case.workload).reply_bytes(case) if replies else None
+    own_bytes = spec_of(case).reply_bytes if replies else None
     size_bytes = case.size_bytes if own_bytes is None else own_bytes
     by_kernel = all(capabilities(lane).kernel_copies for lane in case.lanes)
     return case.loop == "native" and not (by_kernel and size_bytes >= _KERNEL_COPY_BYTES)
@@ -62,7 +62,7 @@ def has_server(case: Case) -> bool:
 
 def lanes_bytes(case: Case, links: Iterable[Pairing]) -> int:
     """An upper bound on what one end maps for these links, with its own buffers for them."""
-    buffer_bytes = 2 * workloads.load(case.workload).message_bytes(case)
+    buffer_bytes = 2 * spec_of(case).message_bytes
     lane_bytes = {
         lane: registry.load(lane).memory_bytes(options_for(case, lane)) for lane in case.lanes
     }
@@ -71,12 +71,12 @@ def lanes_bytes(case: Case, links: Iterable[Pairing]) -> int:
 
 def server_bytes(case: Case, links: Iterable[Pairing]) -> int:
     """The same, for all but the interpreter of the process that holds the service."""
-    workload = workloads.load(case.workload)
+    spec = spec_of(case)
     direct_bytes = 0 if case.has_lane else case.server_threads * client_bytes(case)
-    return workload.server_bytes(case) + lanes_bytes(case, links) + direct_bytes
+    return spec.server_bytes + lanes_bytes(case, links) + direct_bytes
 
 
 def client_bytes(case: Case) -> int:
     """About what one client allocates beside its lanes."""
-    workload = workloads.load(case.workload)
-    return workload.client_bytes(case) + 2 * workload.message_bytes(case)
+    spec = spec_of(case)
+    return spec.client_bytes + 2 * spec.message_bytes

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from lanebench.bench import workloads
@@ -11,9 +11,14 @@ from lanebench.bench.engine.case import LAYER, MAX_RATE, Case
 from lanebench.bench.engine.layers import LAYERS, Layer
 from lanebench.bench.engine.plan import catalogue, needs
 from lanebench.bench.engine.plan.site import Site
-from lanebench.bench.engine.workload import Input, Warnings
-from lanebench.bench.workloads.embeddings.settings import KEYS
-from lanebench.errors import ConfigurationError, LanebenchError, UnavailableError, UsageError
+from lanebench.bench.engine.workload import Input, Warnings, load, spec_of
+from lanebench.errors import (
+    ConfigurationError,
+    InapplicableError,
+    LanebenchError,
+    UnavailableError,
+    UsageError,
+)
 from lanebench.settings import Role, Setting, declared_in
 from lanebench.transports.library import registry
 from lanebench.units import MIB
@@ -42,6 +47,9 @@ class Plan:
     inputs: Mapping[str, Input]
     warnings: Warnings
 
+    def input_of(self, case: Case) -> Input:
+        return self.inputs[case.workload]
+
 
 def make_plan(site: Site) -> Plan:
     """Settings with which no lane can run are bad usage. A missing package or device is not."""
@@ -50,25 +58,25 @@ def make_plan(site: Site) -> Plan:
     if not grids:
         raise UsageError(
             f"{', '.join(names)} cannot run at the layer {', '.join(site.given.many(LAYER))}.",
-            "Use --workload lookup, or leave --layer out.",
+            f"Use --workload {_with_most_layers()}, or leave --layer out.",
         )
     if site.places * sum(_size(site, axes) for axes in grids) > MAX_CASES:
         raise UsageError(f"the plan has over {MAX_CASES:,} cases.", "Shorten the lists.")
     inputs: dict[str, Input] = {}
     cases: dict[Case, None] = {}
-    exclusions: dict[str, None] = {}
-    for draft in (draft for axes in grids for draft in _drafts(site, axes)):
-        workload = workloads.load(draft.workload)
-        if exclusion := workload.exclusion(draft):
-            exclusions[exclusion] = None
-            continue
+    dropped: list[InapplicableError] = []
+    for draft in (draft for axes in grids for draft in _drafts(site, axes, dropped)):
+        workload = load(draft.workload)
         if draft.workload not in inputs:
-            inputs[draft.workload] = workload.read_input(draft)
-        cases[case := _settle(site, workload.settle(draft, inputs[draft.workload]))] = None
-        if case.search:  # which raises if there is nothing to turn
-            workload.knob(case, inputs[case.workload])
-    if exclusions and not cases:
-        raise UsageError(next(iter(exclusions)), "Choose another --layer or --workload.")
+            judged = catalogue.REQUIRE in site.given
+            inputs[draft.workload] = replace(workload.read_input(draft), whole=judged)
+        given = inputs[draft.workload]
+        case = workload.complete(_settle(site, workload.settle(draft, given), given), given)
+        cases[case] = None
+        if case.search:  # this raises if there is nothing to turn
+            workload.pace(case, given)
+    if dropped and not cases:
+        raise UsageError(str(dropped[0]))
     found = {case: _obstacle(site, case) for case in cases}
     obstacles = site.reconsider(cases, {case: error for case, error in found.items() if error})
     if len(obstacles) == len(cases):
@@ -88,14 +96,18 @@ def _workloads(site: Site) -> tuple[str, ...]:
     if names := site.given.many(Case.workload, site.defaults().get(Case.workload)):
         return names
     for name in reversed(workloads.NAMES):
-        if any(each in site.given for each in workloads.load(name).implied_by):
+        if any(each in site.given for each in load(name).implied_by):
             return (name,)
-    return ("pingpong",)
+    return (workloads.DEFAULT,)
+
+
+def _with_most_layers() -> str:
+    return max(workloads.NAMES, key=lambda name: len(load(name).layers))
 
 
 def _grids(site: Site, name: str) -> Iterator[_Axes]:
     """One for each layer. Lanes vary fastest, so that cases to be compared stand together."""
-    workload, given = workloads.load(name), site.given
+    workload, given = load(name), site.given
     defaults = {**workload.defaults, **site.defaults()}
     # A transport with only a Python loop can be ranked only against others under that loop.
     transports = given.many(Case.transport, defaults[Case.transport])
@@ -130,37 +142,42 @@ def _product(axes: _Axes) -> Iterator[dict[str, Any]]:
     return (dict(zip(axes, chosen, strict=True)) for chosen in itertools.product(*axes.values()))
 
 
-def _drafts(site: Site, axes: _Axes) -> Iterator[Case]:
+def _drafts(site: Site, axes: _Axes, dropped: list[InapplicableError]) -> Iterator[Case]:
+    """The cases of a grid, not yet settled. Why any cannot exist is added to `dropped`."""
     chosen = len(axes["loop"]) == 1 or Case.loop in site.given
     for draft in map(Case, _product(axes)):
         if chosen or draft.loop in needs.capabilities(draft.transport).loops:
-            workload = workloads.load(draft.workload)
-            for case in site.place(draft.replace(**workload.fixed(draft))):
+            workload = load(draft.workload)
+            try:
+                narrowed = workload.narrow(draft)
+            except InapplicableError as error:
+                dropped.append(error)
+                continue
+            for case in site.place(narrowed):
                 extra = _lane_axes(site, case.lanes, *workload.extra_settings(case))
                 yield from (case.replace(**own) for own in _product(extra))
 
 
-def _settle(site: Site, case: Case) -> Case:
+def _settle(site: Site, case: Case, given: Input) -> Case:
     """Fill in the defaults that follow from the rest."""
     if not case.rate:
         case = case.replace(arrivals=None)
     if not case.has_lane:
-        # The store is measured on the host that serves it, unless the keys are only here.
+        # The store is measured on the host that serves it, unless the user's file is needed.
         # A program runs where it would with a lane.
         program = case.layer.is_program
-        local = program or case.peer is None or case.get(KEYS) is not None
+        local = program or case.peer is None or bool(given.data)
         cpus = case.client_cpus if program or (case.peer and local) else case.server_cpus
         case = case.replace(client_cpus=cpus, server_cpus=cpus, peer=None if local else case.peer)
     elif case.lanes:
         if not needs.has_server(case):
             case = case.replace(server_cpus=case.client_cpus)
         waits = needs.capabilities(case.lanes[0]).waits
-        workload = workloads.load(case.workload)
-        wait = "block" if site.shares_cpus(case) else workload.usual_wait(case)
-        message_bytes = workload.message_bytes(case)
+        spec = spec_of(case)
+        wait = "block" if site.shares_cpus(case) else spec.usual_wait
         case = case.replace(
             wait=case.wait or (wait if wait in waits else waits[0]),
-            slots=case.slots or max(min(case.depth, 64 * MIB // max(message_bytes, 1)), 2),
+            slots=case.slots or max(min(case.depth, 64 * MIB // max(spec.message_bytes, 1)), 2),
         )
     if case.duration_s is None and case.count is None:
         least_s = _LONG_TRIAL_S * has_long_blocks(case, site.cast(case).local)
@@ -172,7 +189,7 @@ def _settle(site: Site, case: Case) -> Case:
 
 def _obstacle(site: Site, case: Case) -> LanebenchError | None:
     try:
-        workloads.load(case.workload).check(case)
+        load(case.workload).check(case)
         for lane in case.lanes:
             _check_lane(site, case, lane)
         site.check(case)
@@ -208,10 +225,9 @@ def _check_lane(site: Site, case: Case, name: str) -> None:
 def _unused(site: Site, cases: list[Case]) -> Iterator[tuple[str, str]]:
     given = site.given
 
-    def used(setting: Setting[Any]) -> bool:
-        # A site may turn what these say into other values.
-        if setting.name == "transport" or setting.key.endswith("_cpus"):
-            return True
+    def used(setting: Setting[Any], cases: list[Case]) -> bool:
+        if (known := site.uses(setting, cases)) is not None:
+            return known
         if Role.ADJUSTED in setting.role and not set(setting.replaces) & set(given.raw):
             return any(case.get(setting) for case in cases)
         values = given.many(setting)
@@ -219,6 +235,14 @@ def _unused(site: Site, cases: list[Case]) -> Iterator[tuple[str, str]]:
             return True
         return Role.RUN in setting.role or any(case.get(setting) in values for case in cases)
 
+    by_workload: dict[str, list[Case]] = {}
+    for case in cases:
+        by_workload.setdefault(case.workload, []).append(case)
     for setting in map(given.known.__getitem__, given.raw):
-        if not used(setting):
+        if not used(setting, cases):
             yield "unused_setting", f"{setting.flag} applies to no case of this run."
+        # A user expects these of every workload, unlike a flag that belongs to one.
+        elif ignoring := [
+            it for it, own in by_workload.items() if site.uses(setting, own) is False
+        ]:
+            yield "unused_setting", f"{setting.flag} does not apply to {' or '.join(ignoring)}."

@@ -5,16 +5,15 @@ A sweep and a cluster are other sites.
 
 import functools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
-from lanebench.bench import workloads
 from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.plan import catalogue, needs
 from lanebench.bench.engine.plan.cast import CLIENT, SERVER, Cast, Pairing, Seat, share_of
 from lanebench.bench.engine.plan.given import Given
-from lanebench.bench.engine.workload import Warnings
+from lanebench.bench.engine.workload import Warnings, load, spec_of
 from lanebench.bench.host import numa
 from lanebench.bench.host.cards import node_of_card
 from lanebench.bench.host.cpus import pick_cpus, require_allowed
@@ -113,7 +112,7 @@ class Site:
 
     def check(self, case: Case) -> None:
         """Raise if the case cannot run here. A peer checks its own end."""
-        workload, cast = workloads.load(case.workload), self.cast(case)
+        cast = self.cast(case)
         for lane in case.lanes:
             if case.peer and not needs.capabilities(lane).crosses_hosts:
                 remedy = "With --peer, use tcp or rdma."
@@ -121,7 +120,7 @@ class Site:
             registry.load(lane).check(needs.options_for(case, lane))
         needed_bytes = len(cast.links) * (needs.INTERPRETER_BYTES + needs.client_bytes(case))
         if not case.peer:
-            workload.check_server(case)
+            load(case.workload).check_server(case)
             needed_bytes += needs.INTERPRETER_BYTES + needs.server_bytes(case, cast.links)
         require_memory(case, needed_bytes, self.free_bytes)
 
@@ -144,6 +143,14 @@ class Site:
         asked = case.transport != "rdma" or Case.transport in self.given
         return not asked and isinstance(error, UnavailableError)
 
+    def uses(self, setting: Setting[Any], cases: Sequence[Case]) -> bool | None:
+        """Whether a flag bears on any of the cases, or None if their own values show that."""
+        if setting.name == Case.transport.name:
+            return any(case.lanes for case in cases)
+        if setting is catalogue.TOKEN_FILE:
+            return bool(self.peer)
+        return True if setting in (Case.client_cpus, Case.server_cpus) else None
+
     def warnings(self, cases: Iterable[Case]) -> Warnings:
         if Case.wait in self.given or not any(map(self.shares_cpus, cases)):
             return []
@@ -155,5 +162,5 @@ def require_memory(case: Case, needed_bytes: int, free_bytes: int, where: str = 
         raise OutOfMemoryError(
             f"the case needs {format_size(needed_bytes)} of memory{where}, and "
             f"{format_size(free_bytes)} are free.",
-            f"Lower {workloads.load(case.workload).memory_flags}.",
+            f"Lower {spec_of(case).memory_flags}.",
         )

@@ -1,11 +1,12 @@
 """Every figure, declared once: where it stands, its unit, how it is made, which way is better.
 
-`--require`, `compare --on`, intervals and summary.csv follow from FIGURES.
+`--require`, `compare --on`, intervals and summary.csv follow from `all_figures`. A workload can
+declare figures of its own, as `FIGURES` in its result.py.
 """
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -14,6 +15,7 @@ from msgspec import field
 
 from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.run.histogram import Histogram
+from lanebench.bench.engine.workload import by_latency, gathered
 from lanebench.errors import UsageError
 from lanebench.units import (
     format_bandwidth,
@@ -57,20 +59,6 @@ class Stages(msgspec.Struct):
 
 
 STAGES: tuple[str, ...] = Stages.__struct_fields__
-#: Of a training step, in `Model.phases_ms`, which has those that the step has.
-PHASES = ("prepare", "prefetch", "lookup", "transfer", "pooling", "dense", "backward", "update")
-
-
-class Model(msgspec.Struct):
-    phases_ms: dict[str, Number]
-    step_ms: Number
-    rows_per_step: int
-    read_rows_per_s: Number
-    write_rows_per_s: Number
-    device: str
-    batch_size: int
-    sparse_features: int
-    loss: float | None
 
 
 class Figures(msgspec.Struct, kw_only=True):
@@ -85,12 +73,6 @@ class Figures(msgspec.Struct, kw_only=True):
     to_server_bytes_per_s: Number | None = None
     to_client_bytes_per_s: Number | None = None
     keys_per_s: Number | None = None
-    #: Of `pushpull` and `allreduce`, as nccl-tests defines them.
-    algbw_bytes_per_s: Number | None = None
-    busbw_bytes_per_s: Number | None = None
-    #: In their place for a training step: its time, and the part that its compute did not hide.
-    step_ns: Number | None = None
-    unhidden_ns: Number | None = None
     cpu_ns_per_op: Number | None = None
     send_lag_ns: Number | None = None
     floor_ns: Number | None = None
@@ -104,13 +86,15 @@ class Figures(msgspec.Struct, kw_only=True):
     stamped_mean_ns: Number | None = None
     stamp_cost_ns: Number | None = None
     stamp_gap_ns: float | None = None
-    model: Model | None = None
+    #: The workload's own entries and figures, by key.
+    own: dict[str, Any] = {}
 
 
 @dataclass(frozen=True)
 class Totals:
     """Some blocks of one case, added up."""
 
+    case: Case
     ops: int
     keys: int
     bytes: int
@@ -124,25 +108,6 @@ class Totals:
     capacity_per_s: float | None = None
     #: The operations that the server sent, in a stream that runs both ways.
     returned_ops: int = 0
-    #: How many sum their tensors in each step, and the compute of a training step.
-    workers: int | None = None
-    compute_ns: float | None = None
-
-    def algbw(self) -> float | None:
-        if self.compute_ns is not None or not self.workers:
-            return None
-        return self.bytes / self.window_s / self.workers
-
-    def busbw(self) -> float | None:
-        return (self.algbw() or 0) * 2 * (1 - 1 / (self.workers or 1)) or None
-
-    def step_ns(self) -> float | None:
-        if self.compute_ns is None or not self.workers:
-            return None
-        return self.window_s * 1e9 * self.workers / self.ops
-
-    def unhidden_ns(self) -> float | None:
-        return (step_ns := self.step_ns()) and max(step_ns - (self.compute_ns or 0), 0)
 
     def bytes_to(self, client: bool) -> int | None:
         ops = self.returned_ops if client else self.ops - self.returned_ops
@@ -172,7 +137,7 @@ RATIO = Unit("{:.3g}".format, parse_rate)
 class Figure:
     #: For --require and --on.
     name: str
-    #: Its field in Figures, with a dot for one within another.
+    #: Its key in a result, with a dot for one within another.
     path: str
     unit: Unit
     #: None if the figure does not come from the blocks.
@@ -186,14 +151,26 @@ class Figure:
     aliases: tuple[str, ...] = ()
     #: The share by which one value that it can have differs from the next.
     grain: float = 0
+    #: Whether a table keeps its column however narrow the terminal is.
+    essential: bool = False
 
     def of(self, holder: object) -> float | None:
         """Its value in a trial, a band or a result."""
+        if self.is_own:
+            return getattr(holder, "own", {}).get(self.path)
         value: Any = functools.reduce(lambda it, name: getattr(it, name, None), self._steps, holder)
         return None if value is None else float(value)
 
     def put(self, holder: Figures, value: float | None) -> None:
-        setattr(functools.reduce(getattr, self._steps[:-1], holder), self._steps[-1], value)
+        if self.is_own:
+            holder.own[self.path] = value
+        else:
+            setattr(functools.reduce(getattr, self._steps[:-1], holder), self._steps[-1], value)
+
+    @functools.cached_property
+    def is_own(self) -> bool:
+        """Whether it belongs to a workload, and so is no field of `Figures`."""
+        return self._steps[0] not in Figures.__struct_fields__
 
     @property
     def interval_key(self) -> str:
@@ -240,26 +217,25 @@ CAPACITY = Figure(
     aliases=("capacity_per_s",),
     grain=LOAD_STEP - 1,
 )
-STEP = Figure("step", "step_ns", TIME, Totals.step_ns)
-UNHIDDEN = Figure("unhidden", "unhidden_ns", TIME, Totals.unhidden_ns)
 RETENTION = Figure("retention", "retention", RATIO, None, lower_is_better=False)
 FLOOR = Figure("floor", "floor_ns", TIME, lambda totals: totals.floor_ns)
 COPY_FLOOR = Figure("copy_floor", "copy_floor_ns", TIME, lambda totals: totals.copy_floor_ns)
-FIGURES = {
-    figure.name: figure
-    for figure in (
-        *(*LATENCIES, CPU, OPS, CAPACITY, KEYS, BYTES),
-        _rate("to_server_bytes", BANDWIDTH, lambda totals: totals.bytes_to(client=False)),
-        _rate("to_client_bytes", BANDWIDTH, lambda totals: totals.bytes_to(client=True)),
-        Figure("algbw", "algbw_bytes_per_s", BANDWIDTH, Totals.algbw, lower_is_better=False),
-        Figure("busbw", "busbw_bytes_per_s", BANDWIDTH, Totals.busbw, lower_is_better=False),
-        *(STEP, UNHIDDEN, RETENTION),
-        Figure("send_lag", "send_lag_ns", TIME, lambda totals: totals.lag_ns),
-        *(FLOOR, COPY_FLOOR),
-    )
-}
+_COMMON = (
+    *(*LATENCIES, CPU, OPS, CAPACITY, KEYS, BYTES),
+    _rate("to_server_bytes", BANDWIDTH, lambda totals: totals.bytes_to(client=False)),
+    _rate("to_client_bytes", BANDWIDTH, lambda totals: totals.bytes_to(client=True)),
+    RETENTION,
+    Figure("send_lag", "send_lag_ns", TIME, lambda totals: totals.lag_ns),
+    *(FLOOR, COPY_FLOOR),
+)
+
+
+@functools.cache
+def all_figures() -> Mapping[str, Figure]:
+    """The engine's figures and every workload's, by name."""
+    return {each.name: each for each in (*_COMMON, *gathered("result", "FIGURES"))}
 
 
 def headline(case: Case) -> Figure:
     """The figure by which its lanes are ranked."""
-    return CAPACITY if case.search else P50 if case.by_latency else OPS
+    return CAPACITY if case.search else P50 if by_latency(case) else OPS

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from lanebench.bench.engine.record.types import Result
+from lanebench.bench.engine.workload import by_latency
 from lanebench.units import format_bandwidth
 
 #: Two clocks may disagree a little, and headers make the true limit lower still.
@@ -28,7 +29,7 @@ def doubts(result: Result, link_bytes_per_s: float | None) -> Iterator[tuple[str
             "its speed. Check that the ends are on two cards, and `ethtool` or `ibstat`."
         )
         yield "above_line_rate", text
-    if case.by_latency or (link_bytes_per_s and rate > _FILLED * link_bytes_per_s):
+    if by_latency(case) or (link_bytes_per_s and rate > _FILLED * link_bytes_per_s):
         return
     for saving in result.savings:
         if saving.share >= _REAL_SAVING and (saving.ci95 is None or saving.ci95[0] > 0):

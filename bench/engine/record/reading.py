@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from lanebench.bench.engine.plan import catalogue
+from lanebench.bench.engine.record.own import fold
 from lanebench.bench.engine.record.types import SCHEMA, Record, Result
 from lanebench.bench.engine.record.upgrade import upgrade
 from lanebench.errors import UsageError
@@ -86,12 +87,13 @@ def _gathered(result: object, place: int) -> object:
     if not isinstance(result, dict):
         return result
     known = catalogue.of_cases()
-    settings = {
-        key: None if value == [] else value
-        for key, value in result.items()
-        if key not in _FIELDS and (key in known or not isinstance(value, list | dict))
-    }
     try:
+        result = fold(result)
+        settings = {
+            key: None if value == [] else value
+            for key, value in result.items()
+            if key not in _FIELDS and (key in known or not isinstance(value, list | dict))
+        }
         return result | {"case": catalogue.read_case(settings)}
     except UsageError as error:
         raise UsageError(f"results[{place}].{error}") from None

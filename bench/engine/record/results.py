@@ -7,13 +7,21 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from lanebench.bench.engine.record import capacity, line_rate, stats
+from lanebench.bench.engine.record import line_rate, stats
 from lanebench.bench.engine.record.bands import Bands
-from lanebench.bench.engine.record.figures import FIGURES, MAX, OPS, P99, Figures, Interval, Stages
+from lanebench.bench.engine.record.figures import (
+    MAX,
+    OPS,
+    P99,
+    Figures,
+    Interval,
+    Stages,
+    all_figures,
+)
 from lanebench.bench.engine.record.trial_bands import TrialBand, splitter_for, trial_bands
 from lanebench.bench.engine.record.types import Band, Notice, Result, Saving, Trial
 from lanebench.bench.engine.run.histogram import Histogram
-from lanebench.bench.engine.run.trial import Played, Searched
+from lanebench.bench.engine.run.trial import Played
 
 CURVE_PERCENTS = (1, 10, 25, 50, 75, 90, 95, 99, 99.5, 99.9, 99.99, 99.999, 100)
 _STORE_BOUND_SHARE = 0.7
@@ -36,7 +44,6 @@ class Tally:
         self.bands = bands
         #: By trial.
         self._parts: list[list[TrialBand]] = []
-        self._searches: list[Searched] = []
         self._warnings: dict[str, str] = {}
 
     def __len__(self) -> int:
@@ -45,8 +52,10 @@ class Tally:
     def add(self, played: Played, number: int) -> None:
         if parts := list(trial_bands(played, self.bands, number)):
             self._parts.append(parts)
-            self._searches += filter(None, [played.searched])
-            self.last, self._splitter = replace(played, blocks=[]), splitter_for(played)
+            self.last, self._splitter = (
+                replace(played, blocks=[], outcome=None),
+                splitter_for(played),
+            )
             self._warnings |= {code: text for end in played.reports for code, text in end.warnings}
 
     def headline_parts(self) -> list[TrialBand]:
@@ -68,9 +77,7 @@ class Tally:
         result.bands = [_band(group, blocks, grain) for group in banded]
         result.unbanded_share = sum(it.blocks for it in everywhere if it.band is None) / blocks
         places = {group[0].band: place for place, group in enumerate(banded)}
-        for own in self._trials(decisive=False):
-            result.set_aside_trials += [_placed(part, {}) for part in own]
-        for own in self._trials():
+        for own in self._parts:
             first, *others = sorted(
                 own, key=lambda part: (part.band != parts[0].band, -part.blocks)
             )
@@ -78,20 +85,13 @@ class Tally:
             result.set_aside_trials += [_placed(part, places) for part in others]
         _add_stages(result, parts)
         self._add_details(result)
-        if result.capacity:
-            capacity.describe(result.capacity, result.case, self._searches)
         found = self._warnings | dict(self._doubts(result, parts))
         result.warnings += [Notice(code, message) for code, message in found.items()]
-
-    def _trials(self, decisive: bool = True) -> list[list[TrialBand]]:
-        """Figures at a load that held are not mixed with those of a search that found none."""
-        agree = capacity.decisive(self._searches) or [True] * len(self)
-        return [own for own, agrees in zip(self._parts, agree, strict=True) if agrees == decisive]
 
     def _by_band(self) -> list[list[TrialBand]]:
         """The band that the batch saw most comes first, and blocks that belong to none last."""
         groups: dict[int | None, list[TrialBand]] = {}
-        for part in itertools.chain(*self._trials()):
+        for part in itertools.chain(*self._parts):
             groups.setdefault(part.band, []).append(part)
         usual = self.bands.commonest_first()[:1]
         return sorted(
@@ -133,10 +133,6 @@ class Tally:
         if not result.kept_up:
             text = "the lane fell behind --rate, so its latency is queueing, and grows with time."
             yield "rate_not_reached", text
-        if others := len(self._trials(decisive=False)):
-            found = "no rate" if result.capacity_per_s else "a rate"
-            text = f"{others} of {len(self)} trials found {found} that meets the limit"
-            yield "unsteady", f"{text}, and are set aside. The host's stalls may be the cause."
         if result.samples is not None and result.samples < P99.least_ops:
             yield "few_samples", "p99 rests on too few operations. Raise --duration or --count."
         links = [end.link_bytes_per_s for end in self.last.reports if end.link_bytes_per_s]
@@ -153,7 +149,7 @@ def _combine(into: Figures, parts: Sequence[TrialBand], grain: Grain) -> dict[st
     """Set each figure as it is declared, and return the intervals."""
     together = replace(parts[0].totals, latency=Histogram.merge(it.totals.latency for it in parts))
     intervals = {}
-    for figure in FIGURES.values():
+    for figure in all_figures().values():
         values = [value for part in parts if (value := figure.of(part.trial)) is not None]
         if values and figure.measure:
             value = figure.measure(together) if figure.pooled else statistics.median(values)
@@ -162,7 +158,9 @@ def _combine(into: Figures, parts: Sequence[TrialBand], grain: Grain) -> dict[st
             drift = _GUEST_DRIFT * grain.virtual
             intervals[figure.interval_key] = stats.interval(values, value or 0, step, drift)
     intervals.pop(MAX.interval_key, None)
-    return {figure.interval_key: None for figure in FIGURES.values() if figure.measure} | intervals
+    return {
+        figure.interval_key: None for figure in all_figures().values() if figure.measure
+    } | intervals
 
 
 def _band(parts: Sequence[TrialBand], blocks: int, grain: Grain) -> Band:
@@ -195,8 +193,9 @@ def _add_stages(result: Result, parts: Sequence[TrialBand]) -> None:
         share = statistics.median(shares)
         result.savings = [Saving("--payload inplace", share, stats.signed_interval(shares))]
     middle = middle_of(parts).trial
-    for name in ("server_stages_ns", "stamped_mean_ns", "stamp_cost_ns", "stamp_gap_ns", "model"):
+    for name in ("server_stages_ns", "stamped_mean_ns", "stamp_cost_ns", "stamp_gap_ns"):
         setattr(result, name, getattr(middle, name))
+    result.own = middle.own | result.own
 
 
 def middle_of(parts: Sequence[TrialBand]) -> TrialBand:

@@ -12,13 +12,13 @@ import statistics
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from lanebench.bench import workloads
 from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.passes import Manner
 from lanebench.bench.engine.plan import needs
 from lanebench.bench.engine.record.figures import STAGES, Figures, Stages
 from lanebench.bench.engine.run.blocks import Block
 from lanebench.bench.engine.run.protocol import EndReport, Measurement
+from lanebench.bench.engine.workload import crowded, spec_of
 
 ByManner = Mapping[Manner, Sequence[Block]]
 
@@ -35,15 +35,14 @@ class Splitter:
     @property
     def serial(self) -> bool:
         """Whether one operation's steps follow each other, once other requests are left out."""
-        return bool(self.case.rate) or not workloads.load(self.case.workload).overlaps(self.case)
+        return bool(self.case.rate) or not spec_of(self.case).overlaps
 
     def absent(self) -> dict[str, str]:
         """The stages that have no figure, each with the reason."""
         case = self.case
-        workload = workloads.load(case.workload)
-        if reason := workload.unsplit(case):
+        if reason := spec_of(case).unsplit:
             return dict.fromkeys(STAGES, reason)
-        reasons = workload.hidden_stages(case)
+        reasons = dict(spec_of(case).hidden_stages)
         if not case.has_lane:
             stages = ("slot", "sync", "wire", "codec")
             return reasons | dict.fromkeys(stages, "this layer has no transport")
@@ -96,8 +95,7 @@ class Splitter:
         """The share of an operation's time that it saves."""
         if not blocks.get(manner):
             return None
-        crowded = workloads.load(self.case.workload).crowded(self.case)
-        usual = (not crowded and blocks.get(Manner.ALONE)) or blocks[Manner.HEADLINE]
+        usual = (not crowded(self.case) and blocks.get(Manner.ALONE)) or blocks[Manner.HEADLINE]
         work_ns = _work_ns(usual)
         return self._paired(
             usual, blocks[manner], lambda old, new: (old - new) / max(old + work_ns, 1)
@@ -172,7 +170,7 @@ class Splitter:
 
     def _wire_ns(self) -> float | None:
         rates = [end.link_bytes_per_s for end in (self.client, self.server) if end.link_bytes_per_s]
-        wire_bytes = workloads.load(self.case.workload).wire_bytes(self.case)
+        wire_bytes = spec_of(self.case).wire_bytes
         return wire_bytes / min(rates) * 1e9 if rates and wire_bytes is not None else None
 
 

@@ -7,15 +7,14 @@ from dataclasses import dataclass, replace
 from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.passes import Manner
 from lanebench.bench.engine.record.bands import Bands
-from lanebench.bench.engine.record.figures import FIGURES, PHASES, Model, Stages, Totals, headline
+from lanebench.bench.engine.record.figures import Stages, Totals, all_figures, headline
+from lanebench.bench.engine.record.recording import recording_of
 from lanebench.bench.engine.record.stages import Splitter
 from lanebench.bench.engine.record.types import Trial
 from lanebench.bench.engine.run.blocks import Block
 from lanebench.bench.engine.run.histogram import Histogram
 from lanebench.bench.engine.run.protocol import Measurement, total
 from lanebench.bench.engine.run.trial import Played
-from lanebench.bench.workloads.training import settings as training
-from lanebench.bench.workloads.training.workload import MODEL_SIZE
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ def _part(
     number: int,
 ) -> TrialBand:
     case, splitter, timed = played.measured, splitter_for(played), own[Manner.HEADLINE]
-    capacity_per_s = found.per_s if (found := played.searched) and found.held else None
+    capacity_per_s = played.capacity_per_s
     # Blocks that are played once stand for every band. Others from elsewhere are a last resort.
     blocks = everywhere | own
     borrowed = everywhere.keys() - own.keys() - {Manner.WARMUP, Manner.STAMPED, Manner.TIMED}
@@ -85,9 +84,10 @@ def _part(
         blocks=[None] * len(everywhere[Manner.HEADLINE]),
         floors_ns=[min(probes, default=None), max(probes, default=None)],
         floor_moved=band is None or bool(borrowed),
-        model=_model(total([block.asked for block in timed]), len(timed[0].clients)),
     )
-    for figure in FIGURES.values():
+    asked = total([block.asked for block in timed])
+    recording_of(case.workload).add_to_trial(trial, asked, len(timed[0].clients))
+    for figure in all_figures().values():
         figure.put(trial, figure.measure and figure.measure(totals))
     measure = headline(case).measure
     for block in timed:
@@ -107,8 +107,8 @@ def totals_of(case: Case, blocks: Sequence[Block], capacity_per_s: float | None 
     asked = [block.asked for block in blocks]
     ops, window_s = sum(each.ops for each in asked), sum(block.window_s for block in blocks)
     probes = [floor_ns for block in blocks for floor_ns in block.floors_ns if floor_ns]
-    compute_s = training.compute_s(case)
     return Totals(
+        case=case,
         ops=ops,
         returned_ops=sum(each.returned_ops for each in asked),
         keys=sum(each.keys for each in asked),
@@ -120,26 +120,4 @@ def totals_of(case: Case, blocks: Sequence[Block], capacity_per_s: float | None 
         lag_ns=sum(each.lag_ns for each in asked) / ops if case.rate else None,
         floor_ns=statistics.median(probes) if probes else None,
         capacity_per_s=capacity_per_s,
-        workers=case.clients if case.get(MODEL_SIZE) else None,
-        compute_ns=compute_s and compute_s * 1e9,
-    )
-
-
-def _model(asked: Measurement, clients: int) -> Model | None:
-    if not asked.model:
-        return None
-    phases_ms = {
-        it: asked.phases_ns[it] / asked.ops / 1e6 for it in PHASES if it in asked.phases_ns
-    }
-    rows = round(asked.keys / asked.ops)
-    return Model(
-        phases_ms=phases_ms,
-        step_ms=sum(phases_ms.values()),
-        rows_per_step=rows,
-        read_rows_per_s=rows * clients / phases_ms["lookup"] * 1e3,
-        write_rows_per_s=rows * clients / phases_ms["update"] * 1e3,
-        device=asked.model.device,
-        batch_size=asked.model.batch_size,
-        sparse_features=asked.model.sparse_features,
-        loss=asked.model.loss,
     )

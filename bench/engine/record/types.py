@@ -1,6 +1,6 @@
 """The record of a run, as types. docs/record.md describes its JSON, which `to_json` gives."""
 
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import msgspec
 from msgspec import field
@@ -16,7 +16,7 @@ from lanebench.bench.engine.record.figures import (
     Stages,
     headline,
 )
-from lanebench.bench.engine.workload import KeysFile, KvTotals, TraceFile
+from lanebench.bench.engine.record.own import spread
 
 SCHEMA = 1
 #: A lane keeps up with --rate if it does this share of it.
@@ -29,7 +29,6 @@ Status = Literal[
 Stop = Literal["precision", "max-time", "repeat"]
 #: What a host, a transport or a store says about itself. Its keys are its own.
 Facts = dict[str, Any]
-Rank = Annotated[int, msgspec.Meta(ge=0)]
 
 
 class Notice(msgspec.Struct, frozen=True):
@@ -74,9 +73,18 @@ class Saving(msgspec.Struct):
 
 class LoadPoint(msgspec.Struct):
     offered_per_s: Number
-    #: Each figure is the median of its blocks.
+    #: Of all the requests that were sent at this load.
     latency_ns: Latency
     blocks: int
+
+
+class Stalls(msgspec.Struct):
+    """The times that an end stopped for longer than a limit, at loads that the lane sustains."""
+
+    #: They were at least this frequent.
+    per_s: Number
+    typical_ns: Number
+    longest_ns: Number
 
 
 class Capacity(msgspec.Struct, kw_only=True):
@@ -87,11 +95,14 @@ class Capacity(msgspec.Struct, kw_only=True):
     #: The setting that was turned, and the operations a second that are offered when that is 1.
     knob: str | None = None
     unit_per_s: Number | None = None
-    #: The load of the result's figures: the capacity, or else the lightest that was tried.
+    #: The load of the result's figures: the capacity, or else the load that came nearest.
     offered_per_s: Number | None = None
     #: The CPUs that this load kept busy, at all ends.
     cpus: Number | None = None
-    #: The share of the trials that met the limits only without a block that had stalled.
+    stalls: Stalls | None = None
+    #: If no rate holds: by figure, the limit that `offered_per_s` would have met.
+    attainable_ns: dict[str, Number] = {}
+    #: The share of the trials that left a stalled block out. Only old records have any.
     stalled_share: Number = 0
     curve: list[LoadPoint] = []
 
@@ -119,55 +130,11 @@ class ClusterRank(msgspec.Struct):
     lanes: dict[str, Facts]
 
 
-class ClusterPair(msgspec.Struct):
-    """The link from one rank to another. Unless its status is ok it is dead, and has no figures."""
-
-    ranks: tuple[Rank, Rank]
-    lane: str
-    same_host: bool
-    status: Status = "ok"
-    #: Why it is dead, or why it failed once.
-    message: str | None = None
-    #: Of a small round trip.
-    latency_ns: Latency = field(default_factory=Latency)
-    round_trips: int = 0
-    #: Of a stream.
-    bytes_per_s: Number | None = None
-    ops_per_s: Number | None = None
-    #: Once in each trial, and again if it stood out.
-    measured: int = 1
-
-    @property
-    def ok(self) -> bool:
-        return self.status == "ok"
-
-    @property
-    def kind(self) -> tuple[str, bool]:
-        """Links are held against those of their own kind."""
-        return self.lane, self.same_host
-
-
-class Suspect(msgspec.Struct):
-    kind: Literal["link", "host"]
-    #: A link's sender and receiver, or all of a host's.
-    ranks: list[Rank]
-    #: The name of the figure in which it stands out. None if it is dead.
-    figure: str | None = None
-    #: A host's is the median of its links that stand out.
-    value: Number | None = None
-    usual: Number | None = None
-    #: For a host: "sending", "receiving", or "sending and receiving".
-    way: str | None = None
-    message: str | None = None
-
-
 class ClusterFacts(msgspec.Struct, kw_only=True):
     workers: int
     servers: int
     colocate: bool
     connections: int
-    model_bytes: int | None
-    partition_bytes: int | None
     #: As it was asked for, such as "auto".
     transport: str
     ipc: bool
@@ -177,11 +144,6 @@ class ClusterFacts(msgspec.Struct, kw_only=True):
     ranks: list[ClusterRank] = []
     goodput_bytes_per_s: Number | None = None
     step_s: Number | None = None
-    algbw_bytes_per_s: Number | None = None
-    busbw_bytes_per_s: Number | None = None
-    #: The two parts of a training step.
-    compute_s: Number | None = None
-    unhidden_s: Number | None = None
     slowest_rank: int | None = None
     link_bytes_per_s: Number | None = None
     #: "given" or "measured".
@@ -192,9 +154,8 @@ class ClusterFacts(msgspec.Struct, kw_only=True):
     prediction_note: str | None = None
     #: Each rank's host.
     nodes: list[str] = []
-    #: For `links`: each ordered pair, and what stands out among them.
-    pairs: list[ClusterPair] = []
-    suspects: list[Suspect] = []
+    #: The workload's own entries, by key.
+    own: dict[str, Any] = {}
 
 
 class Result(Figures, kw_only=True):
@@ -238,9 +199,6 @@ class Result(Figures, kw_only=True):
     store_facts: Facts | None = None
     memory_node: int | None = None
     memory_pages: dict[str, dict[str, float] | None] = {}
-    keys_file: KeysFile | None = None
-    trace_file: TraceFile | None = None
-    kvcache: KvTotals | None = None
     capacity: Capacity | None = None
     cluster: ClusterFacts | None = None
 
@@ -254,10 +212,6 @@ class Result(Figures, kw_only=True):
         return (self.ops_per_s or 0) >= _RATE_REACHED * (self.case.rate or 0)
 
     @property
-    def dead_links(self) -> int:
-        return sum(not each.ok for each in self.cluster.pairs) if self.cluster else 0
-
-    @property
     def headline(self) -> Figure:
         return headline(self.case)
 
@@ -266,12 +220,10 @@ class Result(Figures, kw_only=True):
 
     def to_json(self) -> dict[str, Any]:
         """A setting that does not apply is null."""
-        own = msgspec.structs.asdict(self)
-        settings = (
-            dict.fromkeys(catalogue.of_cases()) | {"key_columns": ()} | own.pop("case").values
-        )
-        plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(settings | own))
-        return plain
+        fields = msgspec.structs.asdict(self)
+        settings = {key: each.absent for key, each in catalogue.of_cases().items()}
+        settings |= fields.pop("case").values
+        return spread(msgspec.json.decode(msgspec.json.encode(settings | fields)))
 
 
 class Breach(msgspec.Struct):

@@ -12,13 +12,16 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from typing_extensions import Self
 
+from lanebench.bench.engine.entries import Holder
+from lanebench.bench.engine.record.figures import Number
+from lanebench.bench.engine.record.own import entries
+from lanebench.bench.engine.record.recording import Row, recording_of
 from lanebench.bench.engine.record.types import Record, Result
 from lanebench.errors import UsageError
 
-RECORD, SUMMARY, LINKS = "run.json", "summary.csv", "links.csv"
+RECORD, SUMMARY = "run.json", "summary.csv"
 _SPREAD = ("latency_ns", "stages_ns", "server_stages_ns")
 _FIRST = ("layer", "workload", "transport", "size_bytes", "status")
 
@@ -47,8 +50,12 @@ class RecordFolder:
     def save(self, record: Record) -> None:
         replace_file(self.path / RECORD, _as_json(record))
         replace_file(self.path / SUMMARY, summary_csv(record.results))
-        if rows := [row for result in record.results for row in _link_rows(result)]:
-            replace_file(self.path / LINKS, _csv(rows))
+        tables: dict[str, list[Row]] = {}
+        for result in record.results:
+            for name, rows in recording_of(result.case.workload).tables(result).items():
+                tables.setdefault(name, []).extend(rows)
+        for name, rows in tables.items():
+            replace_file(self.path / name, _csv(rows))
 
 
 def replace_file(path: Path, text: str) -> None:
@@ -98,8 +105,9 @@ def summary_csv(results: Sequence[Result]) -> str:
     return _csv(list(map(_row, results)), _FIRST)
 
 
-def _csv(rows: Sequence[dict[str, Any]], first: Sequence[str] = ()) -> str:
+def _csv(rows: Sequence[Row], first: Sequence[str] = ()) -> str:
     text = io.StringIO()
+    rows = [{_as_text(key): _as_text(value) for key, value in row.items()} for row in rows]
     columns = dict.fromkeys(itertools.chain(first, *rows))
     writer = csv.DictWriter(text, columns, lineterminator="\n")
     writer.writeheader()
@@ -107,28 +115,20 @@ def _csv(rows: Sequence[dict[str, Any]], first: Sequence[str] = ()) -> str:
     return text.getvalue()
 
 
-def _row(result: Result) -> dict[str, Any]:
-    plain = result.to_json()
-    nested = {"model", "cluster", "store_facts", "keys_file", "trace_file", "kvcache"}
-    del plain["capacity"]
+def _row(result: Result) -> Row:
+    plain, own = result.to_json(), entries(Holder.RESULT)
+    nested = {"capacity", "cluster", "store_facts"}
+    nested |= {key for key, each in own.items() if each.type is not Number}
     row = {k: v for k, v in plain.items() if k not in nested and not isinstance(v, dict | list)}
     for group in _SPREAD:
         row |= {f"{group[:-3]}_{key}_ns": value for key, value in plain[group].items()}
     if result.capacity:
         row["capacity_cpus"] = result.capacity.cpus
-    row |= {f"kvcache_{key}": value for key, value in (plain["kvcache"] or {}).items()}
+    for group in (key for key, each in own.items() if each.in_csv):
+        row |= {f"{group}_{key}": value for key, value in (plain[group] or {}).items()}
     row["client_cpu"], row["server_cpu"] = result.cpus
     row["warnings"] = " ".join(each.code for each in result.warnings)
-    return {_as_text(key): _as_text(value) for key, value in row.items()}
-
-
-def _link_rows(result: Result) -> Iterator[dict[str, Any]]:
-    for pair in result.cluster.pairs if result.cluster else ():
-        plain = msgspec.to_builtins(pair)
-        row = dict(zip(("from_rank", "to_rank"), plain.pop("ranks"), strict=True))
-        row |= {f"latency_{key}_ns": value for key, value in plain.pop("latency_ns").items()}
-        row |= {"size_bytes": result.case.size_bytes} | plain
-        yield {key: _as_text(value) for key, value in row.items()}
+    return row
 
 
 def _as_text(value: Any) -> Any:

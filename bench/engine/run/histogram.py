@@ -32,6 +32,10 @@ class Histogram(msgspec.Struct, frozen=True, array_like=True):
     def mean_ns(self) -> float | None:
         return self.sum_ns / self.total if self.counts else None
 
+    def count_above(self, time_ns: float) -> int:
+        pairs = zip(self.buckets, self.counts, strict=True)
+        return sum(count for bucket, count in pairs if _middle_ns(bucket) > time_ns)
+
     def percentile(self, percent: float) -> float | None:
         """The value that at least this share does not exceed."""
         wanted, seen = round(self.total * percent / 100, 6), 0

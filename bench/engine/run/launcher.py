@@ -1,5 +1,6 @@
 """A launcher supplies workers, and nothing else: processes here, and through peers elsewhere."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from lanebench.bench.engine.plan.cast import Seat
@@ -23,6 +24,7 @@ class Launcher:
         self._peers: dict[int, Peer] = {}
         self._unreachable: LanebenchError | None = None
         self._local: dict[str, Any] = {}
+        self._lent: dict[int, Handle] = {}
 
     def hosts(self, topology: Topology) -> list[dict[str, Any]]:
         """For the record."""
@@ -57,15 +59,43 @@ class Launcher:
         """The cause of a case's failure, where the launcher knows better."""
         return error
 
+    def lend(self, hosts: Sequence[int]) -> "Loan":
+        return Loan(self, hosts, self._lent)
+
     def stop_workers(self) -> None:
+        self._lent.clear()
         while self._processes:
             self._processes.pop().close()
         for peer in self._peers.values():
             peer.stop_workers()
 
-    def stop_workers_of(self, host: int) -> None:
-        self._peers[host].stop_workers()
-
     def close(self) -> None:
         for peer in self._peers.values():
             peer.leave()
+
+
+class Loan(Launcher):
+    """One worker on each of some hosts, lent to a match. They stay for the matches that follow."""
+
+    def __init__(self, lender: Launcher, hosts: Sequence[int], workers: dict[int, Handle]) -> None:
+        super().__init__(0, token=lender.token)
+        self._lender, self._workers = lender, workers
+        self._own = {host: lender.peer(host) for host in hosts}
+
+    def peer(self, host: int = 0) -> Peer:
+        return self._own[host]
+
+    def start(self, seat: Seat) -> Handle:
+        assert seat.host is not None
+        if seat.host not in self._workers:
+            self._workers[seat.host] = self._lender.start(seat)
+        return self._workers[seat.host]
+
+    def lines(self) -> list[Line]:
+        return list(self._own.values())
+
+    def discard_workers(self) -> None:
+        """After a failure, the next match on these hosts gets fresh ones."""
+        for host, peer in self._own.items():
+            self._workers.pop(host, None)
+            peer.stop_workers()

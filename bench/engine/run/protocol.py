@@ -56,13 +56,6 @@ class Describe(Call):
 AnyCall = Open | Connect | Play | Describe
 
 
-class ModelPass(msgspec.Struct):
-    batch_size: int
-    sparse_features: int
-    loss: float | None
-    device: str
-
-
 class Measurement(msgspec.Struct, kw_only=True, omit_defaults=True):
     """One pass, as one client or one server thread saw it."""
 
@@ -92,8 +85,9 @@ class Measurement(msgspec.Struct, kw_only=True, omit_defaults=True):
     stamps: dict[str, int] = {}
     #: By the number of the server, for a client that has several.
     server_bytes: dict[int, int] = {}
+    #: For a workload's own use: the time in each phase of its operations, and any other facts.
     phases_ns: dict[str, int] = {}
-    model: ModelPass | None = None
+    facts: dict[str, Any] = {}
 
     @property
     def mean_lag_ns(self) -> float:
@@ -108,9 +102,9 @@ def total(parts: Sequence[Measurement]) -> Measurement:
         values = [getattr(part, name) for part in parts]
         if isinstance(getattr(whole, name), int):
             setattr(whole, name, sum(values))
-        elif isinstance(getattr(whole, name), dict):
+        elif isinstance(getattr(whole, name), dict) and name != "facts":
             setattr(whole, name, sum(map(Counter, values), Counter()))
-    whole.model = parts[-1].model if parts else None
+    whole.facts = parts[-1].facts if parts else {}
     return whole
 
 

@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from lanebench.bench import workloads
 from lanebench.bench.engine.case import MAX_LINKS, Case
 from lanebench.bench.engine.plan import catalogue, needs
 from lanebench.bench.engine.plan.cast import SERVER, Seat
@@ -19,6 +18,7 @@ from lanebench.bench.engine.run.control import Control
 from lanebench.bench.engine.run.peer import PROTOCOL
 from lanebench.bench.engine.run.protocol import AnyCall, Open
 from lanebench.bench.engine.run.workers import Process, Resident
+from lanebench.bench.engine.workload import load, spec_of
 from lanebench.bench.host import facts
 from lanebench.bench.host.cards import node_of_card
 from lanebench.bench.host.cpus import pick_cpus, require_allowed
@@ -177,7 +177,7 @@ class _Session:
     def _vet(self, number: int, call: Open) -> Open:
         case, seat = catalogue.read_case(call.case), call.seat
         case = case.replace(**{each.key: None for each in catalogue.with_role(Role.FILE)})
-        if case.layer not in workloads.load(case.workload).layers:
+        if case.layer not in load(case.workload).layers:
             raise ConfigurationError(f"{case.workload} has no layer {case.layer}.")
         for link in call.links:
             if link.lane not in case.lanes or not 1 <= link.connections <= MAX_LINKS:
@@ -212,16 +212,16 @@ class _Session:
 
     def _hold(self, number: int, case: Case, call: Open) -> None:
         """Count the case's memory with that of all that are open."""
-        workload, held = workloads.load(case.workload), self._held_bytes.copy()
-        table_bytes = workload.server_bytes(case)
+        spec, held = spec_of(case), self._held_bytes.copy()
+        table_bytes = spec.server_bytes
         held[number, "interpreter"] = needs.INTERPRETER_BYTES
-        held[number, workload.table(case)] = table_bytes
+        held[number, spec.server_memory_key or case] = table_bytes
         held[number] += needs.server_bytes(case, call.links) - table_bytes
         if not self._policy.is_rank and held.total() > self._allowed_bytes:
             raise OutOfMemoryError(
                 f"the case needs {format_size(held.total())}, and the server allows "
                 f"{format_size(self._allowed_bytes)}.",
-                f"Lower {workload.memory_flags}, or raise its --max-memory.",
+                f"Lower {spec.memory_flags}, or raise its --max-memory.",
             )
         self._held_bytes = held
 

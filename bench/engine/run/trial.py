@@ -1,22 +1,24 @@
-"""One trial: fresh pinned processes hold many cases open, which take turns in shuffled blocks."""
+"""One trial: fresh pinned processes hold many cases open, which take turns in shuffled blocks.
+
+The trial plays what it is told. Each case's procedure decides which blocks come next.
+"""
 
 import contextlib
 import itertools
 import os
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 
-from lanebench.bench import workloads
 from lanebench.bench.engine.case import Case
-from lanebench.bench.engine.passes import Manner, Pass
+from lanebench.bench.engine.passes import Pass
 from lanebench.bench.engine.plan import needs
 from lanebench.bench.engine.plan.batches import process_of
 from lanebench.bench.engine.plan.cast import CLIENT, Cast, Pairing, Seat
-from lanebench.bench.engine.plan.product import Plan
 from lanebench.bench.engine.run import blocks
 from lanebench.bench.engine.run.blocks import Block
 from lanebench.bench.engine.run.launcher import Launcher
@@ -31,7 +33,7 @@ from lanebench.bench.engine.run.protocol import (
     Turn,
 )
 from lanebench.bench.engine.run.workers import Handle, gather
-from lanebench.bench.engine.workload import Knob
+from lanebench.bench.engine.workload import Input
 from lanebench.errors import CorruptError, LanebenchError, explain
 from lanebench.native.bindings import lib, memory_file
 from lanebench.transports.meeting.addresses import join_host_port, split_host_port
@@ -46,25 +48,6 @@ class CaseError(Exception):
         self.case, self.error, self.opening = case, error, opening
 
 
-@dataclass(frozen=True)
-class Searched:
-    """How one trial's search ended."""
-
-    knob: Knob
-    #: The highest load that held; or if none did, the lightest.
-    per_s: float
-    held: bool
-    #: The blocks at that load on which the verdict rests, and all that were played at each load.
-    kept: list[Block]
-    tried: Mapping[float, list[Block]]
-    #: Whether the limit was met only without one block.
-    stalled: bool
-
-    @property
-    def load(self) -> float:
-        return self.per_s / self.knob.per_s
-
-
 @dataclass
 class Played:
     """All that the workers said about one case in one trial, before any arithmetic."""
@@ -75,34 +58,67 @@ class Played:
     blocks: list[Block] = field(default_factory=list)
     #: In the order of the cast's seats.
     reports: list[EndReport] = field(default_factory=list)
-    searched: Searched | None = None
+    #: The settings that its procedure chose in this trial, such as the rate, by key.
+    chosen: dict[str, Any] = field(default_factory=dict)
+    #: The highest load that met the limits, if its procedure looked for one and found it.
+    capacity_per_s: float | None = None
+    #: Whatever else its procedure wants to keep.
+    outcome: Any = None
 
     @property
     def measured(self) -> Case:
-        """The case, at the load that its search ended on."""
-        found = self.searched
-        return self.case.replace(**{found.knob.key: found.load}) if found else self.case
-
-    def take(self, searched: Searched) -> None:
-        """The blocks that bore out its search stand for the case."""
-        self.searched = searched
-        self.blocks += [replace(block, round=n) for n, block in enumerate(searched.kept)]
+        """The case, with the settings that were chosen."""
+        return self.case.replace(**self.chosen) if self.chosen else self.case
 
 
-#: Gives a case's passes for each round. The blocks of one are in `Played` before the next is asked.
-Schedule = Callable[[Played], Iterator[list[Pass]]]
+@dataclass
+class Match:
+    """A trial of its own for some hosts, whose failure does not end the trial that it is in."""
+
+    hosts: tuple[int, ...]
+    programmes: Sequence["Programme"]
+    played: list[Played] = field(default_factory=list)
+    error: LanebenchError | None = None
+
+
+#: A pass of the case itself, or matches of disjoint hosts, which are played side by side.
+Step = Pass | Sequence[Match]
+#: The steps of each round. Those of one round have been played before the next is asked for.
+Rounds = Iterator[Sequence[Step]]
+
+
+class Programme(Protocol):
+    """What a trial is told about a case. The procedures are such."""
+
+    case: Case
+    cast: Cast
+    given: Input
+
+    def opening(self) -> Case:
+        """The case as the workers are to open it."""
+
+    def phases(self, played: Played) -> Sequence[Rounds]:
+        """Every case of the trial ends one phase before any begins the next."""
 
 
 class Trial:
-    def __init__(self, plan: Plan, cases: Sequence[Case], launcher: Launcher, number: int) -> None:
-        self.played = [Played(key, case, plan.site.cast(case)) for key, case in enumerate(cases)]
-        self._inputs, self._launcher = plan.inputs, launcher
-        self._random = random.Random(f"{cases[0].seed} {number}")
+    """`before_step` is called at times when nothing is being timed."""
+
+    def __init__(
+        self,
+        programmes: Sequence[Programme],
+        launcher: Launcher,
+        number: int,
+        before_step: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.played = [Played(key, each.case, each.cast) for key, each in enumerate(programmes)]
+        self._programmes, self._launcher, self._before_step = programmes, launcher, before_step
+        self._random = random.Random(f"{programmes[0].case.seed} {number}")
         self._handles: dict[object, Handle] = {}
-        self._input_files: dict[str, int] = {}
+        self._input_files: dict[Input, int] = {}
         self._serials = itertools.count()
 
-    def run(self, search: Schedule = lambda played: iter(())) -> None:
+    def run(self) -> None:
         """However this ends, `played` has the blocks so far, and no worker is left."""
         with contextlib.ExitStack() as self._held:
             self._held.callback(self._launcher.stop_workers)
@@ -112,36 +128,43 @@ class Trial:
             for each in self.played:
                 with self._blaming(each, opening=True):
                     self._open(each)
-            # All warm up first, as only a warm-up leaves the rows of a shared table whole.
-            for each in self.played:
-                self._play(each, Pass(Manner.WARMUP, each.case.warmup_s, untimed=True), 0)
-            self._take_turns([each for each in self.played if each.case.search], search)
-            self._play_rounds()
+            phases = (self._programmes[each.key].phases(each) for each in self.played)
+            for phase in zip(*phases, strict=True):
+                self._take_turns(phase)
             for each in self.played:
                 with self._blaming(each):
                     each.reports = self._call_all(each, Describe(each.key), EndReport)
 
-    def _play_rounds(self) -> None:
-        self._take_turns(self.played, self._rounds)
-
-    def _rounds(self, each: Played) -> Iterator[list[Pass]]:
-        given, found = self._inputs[each.case.workload], each.searched
-        for passes in blocks.rounds(each.measured, given, each.cast.local, each.blocks):
-            if found:
-                lacking = (plan for plan in passes if plan.manner is not found.knob.manner)
-                yield [msgspec.structs.replace(plan, load=found.load) for plan in lacking]
-            else:
-                yield passes
-
-    def _take_turns(self, played: Sequence[Played], schedule: Schedule) -> None:
-        for number, passes in enumerate(
-            itertools.zip_longest(*map(schedule, played), fillvalue=[])
-        ):
-            turns = [(it, plan) for it, own in zip(played, passes, strict=True) for plan in own]
+    def _take_turns(self, phase: Sequence[Rounds]) -> None:
+        for number, steps in enumerate(itertools.zip_longest(*phase, fillvalue=())):
+            turns = [(it, step) for it, own in zip(self.played, steps, strict=True) for step in own]
             self._random.shuffle(turns)
             luck = self._random.getrandbits(48)
-            for each, plan in turns:
-                self._play(each, msgspec.structs.replace(plan, luck=luck), number)
+            for each, step in turns:
+                self._before_step()
+                with self._blaming(each):
+                    if isinstance(step, Pass):
+                        self._play(each, msgspec.structs.replace(step, luck=luck), number)
+                    else:
+                        self._play_matches(step)
+
+    def _play_matches(self, matches: Sequence[Match]) -> None:
+        """Each has the connections to its hosts to itself, so each can have a thread."""
+        with ThreadPoolExecutor(len(matches)) as pool:
+            list(pool.map(self._play_match, matches))
+        for error in filter(None, (each.error for each in matches)):
+            self._launcher.diagnose(error)
+        if self._launcher.fatal:
+            raise self._launcher.fatal
+
+    def _play_match(self, match: Match) -> None:
+        trial = Trial(match.programmes, loan := self._launcher.lend(match.hosts), 0)
+        try:
+            trial.run()
+            match.played = trial.played
+        except CaseError as failure:
+            loan.discard_workers()
+            match.error = failure.error
 
     @contextlib.contextmanager
     def _blaming(self, each: Played, opening: bool = False) -> Iterator[None]:
@@ -156,18 +179,16 @@ class Trial:
                 self._handles[process] = self._launcher.start(seat)
 
     def _open(self, each: Played) -> None:
-        case, cast = each.case, each.cast
-        if case.search:
-            knob = workloads.load(case.workload).knob(case, self._inputs[case.workload])
-            case = case.replace(**{knob.key: knob.opening})
+        programme = self._programmes[each.key]
+        case, cast, given = programme.opening(), each.cast, programme.given
         secret = self._launcher.token if case.peer else None
         with contextlib.ExitStack() as held:
             floor = _file(held, bytes(lib.FLOOR_BYTES)) if cast.probed else -1
             calls, descriptors = {}, {}
             for seat in cast.seats:
                 files = {"floor": floor} if seat in cast.probed else {}
-                if seat in cast.clients and self._inputs[case.workload].data:
-                    files["input"] = self._input_file(case.workload)
+                if seat in cast.clients and given.data:
+                    files["input"] = self._input_file(given)
                 links = cast.links_of(seat)
                 calls[seat] = Open(each.key, case.values, seat, links, list(files), secret)
                 descriptors[seat] = list(files.values())
@@ -188,23 +209,22 @@ class Trial:
         }
         each.reports = self._call(each, connects, EndReport)
 
-    def _input_file(self, workload: str) -> int:
-        if workload not in self._input_files:
-            self._input_files[workload] = _file(self._held, self._inputs[workload].data)
-        return self._input_files[workload]
+    def _input_file(self, given: Input) -> int:
+        if given not in self._input_files:
+            self._input_files[given] = _file(self._held, given.data)
+        return self._input_files[given]
 
     def _play(self, each: Played, plan: Pass, number: int) -> None:
         call = Play(each.key, plan, blocks.lead_in_s(plan), next(self._serials))
-        with self._blaming(each):
-            turns = self._call_all(each, call, Turn)
-            clients = [it for turn in turns for it in turn.asked if it.requests]
-            servers = [it for turn in turns for it in turn.answered]
-            sent, served = (sum(it.requests for it in side) for side in (clients, servers))
-            if servers and sent != served:
-                raise CorruptError(
-                    f"the clients sent {sent} requests, and the server saw {served}.",
-                    "The transport lost or repeated messages; do not trust this lane.",
-                )
+        turns = self._call_all(each, call, Turn)
+        clients = [it for turn in turns for it in turn.asked if it.requests]
+        servers = [it for turn in turns for it in turn.answered]
+        sent, served = (sum(it.requests for it in side) for side in (clients, servers))
+        if servers and sent != served:
+            raise CorruptError(
+                f"the clients sent {sent} requests, and the server saw {served}.",
+                "The transport lost or repeated messages; do not trust this lane.",
+            )
         # Clocks of two hosts are never subtracted. There the clients start together, by a meeting.
         one_clock = len({seat.host for seat in each.cast.clients}) == 1
         first_ns = min(it.start_ns for it in clients)

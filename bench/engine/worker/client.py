@@ -4,14 +4,15 @@ import functools
 import time
 from collections.abc import Callable, Sequence
 
-from lanebench.bench import workloads
 from lanebench.bench.engine.passes import Manner, Pass
 from lanebench.bench.engine.plan import needs
 from lanebench.bench.engine.run.histogram import Recorder
 from lanebench.bench.engine.run.protocol import Measurement, Turn
 from lanebench.bench.engine.worker import python_loop, runners
 from lanebench.bench.engine.worker.runners import CHUNK_NS, Buffer, Connection, Post, Runner
+from lanebench.bench.engine.worker.scripts import Script
 from lanebench.bench.engine.worker.server import Server
+from lanebench.bench.engine.workload import spec_of
 from lanebench.native.bindings import Probe, ffi, lib
 from lanebench.transports.interface import instruments
 
@@ -19,13 +20,11 @@ from lanebench.transports.interface import instruments
 class _Sender:
     """A `struct client` with its script and its buffers."""
 
-    def __init__(self, post: Post, index: int) -> None:
+    def __init__(self, post: Post, index: int, script: Script) -> None:
         self.case = case = post.case
-        self._index = index
-        workload = workloads.load(case.workload)
-        self.script = workload.script(case, index, post.data)
-        self.marker = bytes(workload.marker_bytes(case))
-        size_bytes = max(workload.message_bytes(case), len(self.marker))
+        self._index, self.script, spec = index, script, spec_of(case)
+        self.marker = bytes(spec.marker_bytes)
+        size_bytes = max(spec.message_bytes, len(self.marker))
         self.source, self.inbox = Buffer(size_bytes, case.seed), Buffer(size_bytes, case.seed)
         self._began, self._latency = ffi.new("uint64_t[]", case.depth), Recorder()
         self.struct = client = ffi.new("struct client *")
@@ -72,11 +71,11 @@ class _Sender:
 
 
 class Client(Runner):
-    """With a lane that stays in one process, it runs the server in its own thread."""
+    """Plays a script over one channel. If the lane stays in one process, it runs the server too."""
 
-    def __init__(self, post: Post) -> None:
+    def __init__(self, post: Post, script: Script) -> None:
         super().__init__(post)
-        self._sender = _Sender(post, post.index)
+        self._sender = _Sender(post, post.index, script)
         self._inline = post.answerer if isinstance(post.answerer, Server) else None
         # In the Python loop it is `send` that copies.
         gathers = self._sender.script.gathers
@@ -141,13 +140,13 @@ class Client(Runner):
 
 
 class Direct(Runner):
-    """The storage-only layer: each thread calls the service, with no lane between."""
+    """The storage-only layer: a thread for each script calls the service, with no lane between."""
 
-    def __init__(self, post: Post) -> None:
+    def __init__(self, post: Post, scripts: Sequence[Script]) -> None:
         super().__init__(post)
         assert isinstance(post.answerer, Server)
         self._service, self._cpus = post.answerer.service.pointer, post.cpus
-        self._senders = [_Sender(post, index) for index in range(self.case.server_threads)]
+        self._senders = [_Sender(post, *numbered) for numbered in enumerate(scripts)]
 
     def run(self, plan: Pass) -> Turn:
         jobs = [functools.partial(self._run_one, sender, plan) for sender in self._senders]

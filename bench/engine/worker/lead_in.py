@@ -1,9 +1,9 @@
 """How long a client runs untimed before a block, where its lane must choose its methods again."""
 
-from lanebench.bench import workloads
 from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.passes import Manner
 from lanebench.bench.engine.plan import needs
+from lanebench.bench.engine.workload import spec_of
 from lanebench.bench.host.floors import steady_floor
 
 #: To go once through its memory; to notice that the CPUs have moved back; and to try its methods
@@ -16,7 +16,7 @@ class LeadIn:
     band would then be booked to this one, at several times its steady cost."""
 
     def __init__(self, case: Case) -> None:
-        size_bytes = workloads.load(case.workload).message_bytes(case)
+        size_bytes = spec_of(case).message_bytes
         limits = [needs.capabilities(lane).tunes_above_bytes for lane in case.lanes]
         self._tunes = any(limit is not None and size_bytes > limit for limit in limits)
         #: One for each band that it has met, the latest last.

@@ -1,4 +1,4 @@
-"""A worker's part in one case: the calls that the engine makes on it, in the order that it does."""
+"""The cases that a worker holds open, and the calls that the engine makes on each, in order."""
 
 import mmap
 import os
@@ -7,7 +7,6 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from lanebench.bench import workloads
 from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.passes import Manner, Pass
 from lanebench.bench.engine.plan import needs
@@ -25,6 +24,7 @@ from lanebench.bench.engine.run.protocol import (
 from lanebench.bench.engine.worker import runners
 from lanebench.bench.engine.worker.lead_in import LeadIn
 from lanebench.bench.engine.worker.runners import Buffer, Connection, Post
+from lanebench.bench.engine.workload import Seating, crowded, load, spec_of
 from lanebench.bench.host import numa
 from lanebench.bench.host.limits import Disturbance, read_text
 from lanebench.errors import ConfigurationError, CorruptError
@@ -64,7 +64,7 @@ class OpenCase:
     def __init__(self, call: Open, cpus: tuple[int, ...], descriptors: list[int]) -> None:
         self._case = case = Case(call.case)
         self._call, self._cpus = call, cpus
-        self._workload = workload = workloads.load(case.workload)
+        self._spec = spec_of(case)
         files = {name: _mapped(descriptors.pop(0)) for name in call.files}
         self._floor = ffi.from_buffer(files["floor"]) if "floor" in files else None
         self._lead_in = LeadIn(case)
@@ -73,18 +73,18 @@ class OpenCase:
         self._listeners: dict[str, Listener] = {}
         self._post = post = Post(case, call.seat.index, cpus, files.get("input", memoryview(b"")))
         post.host = call.host
-        asking, answering = workload.runners(case)
         self._asker = self._answerer = None
-        if answering and (call.seat.role == SERVER or not needs.has_server(case)):
+        served = (workload := load(case.workload)).seating is Seating.SERVED
+        if served and (call.seat.role == SERVER or not needs.has_server(case)):
             workload.check_server(case)
             self._binding = numa.Binding(case.memory, cpus[0], case.client_cpus)
             with self._binding.allocating():
-                self._answerer = post.answerer = runners.load(answering)(post)
+                self._answerer = post.answerer = runners.make(SERVER, post)
             if store := self._answerer.store:
                 self._binding.hold("table", store.rows)
             self._listeners = {lane: self._listen(lane) for lane in {k.lane for k in call.links}}
         if call.seat.role == CLIENT or not case.has_lane:
-            self._asker = runners.load(asking)(post)
+            self._asker = runners.make(CLIENT, post)
         self.addresses = {lane: listener.address for lane, listener in self._listeners.items()}
         if self._asker and self._asker.address:
             self.addresses[FELLOW] = self._asker.address
@@ -119,13 +119,13 @@ class OpenCase:
         floors_ns = [self._probe_floor(2 * call.serial)]
         least_s = self._lead_in.least_s(plan.manner, floors_ns[0])
         lead_in = Pass(plan.manner, max(call.lead_in_s, least_s), untimed=True)
-        if plan.manner.alone and self._post.index and self._workload.crowded(self._case):
+        if plan.manner.alone and self._post.index and crowded(self._case):
             plan = lead_in = Pass(plan.manner, None, 0)
         if not plan.untimed:
             runner.run(lead_in)
         turn = runner.run(plan)
         floors_ns.append(self._probe_floor(2 * call.serial + 1))
-        if plan.manner in (Manner.WARMUP, Manner.HEADLINE) and self._workload.audits(self._case):
+        if plan.manner in (Manner.WARMUP, Manner.HEADLINE) and self._spec.audits:
             runner.audit()
         turn.floors_ns = floors_ns if self._floor is not None and self._asker else []
         return turn
@@ -136,7 +136,7 @@ class OpenCase:
             report.memory_node, report.memory_pages = self._binding.node, self._binding.pages()
             report.warnings += self._binding.doubts(report.memory_pages)
         if self._asker and not self._post.index:
-            reply_bytes = self._workload.reply_bytes(self._case) or 0
+            reply_bytes = self._spec.reply_bytes or 0
             report.copy_floor_ns = _copy_floor_ns(max(self._case.size_bytes, reply_bytes))
         return report
 

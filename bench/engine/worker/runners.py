@@ -1,46 +1,25 @@
-"""A runner makes one end's passes. Workloads and layers choose theirs by the names here."""
+"""A runner plays the passes of one end of a case. A workload's ends.py makes its runners."""
 
 import os
-import pkgutil
 import queue
 import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import cast
 
 from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.passes import Manner, Pass
 from lanebench.bench.engine.plan.cast import share_of
 from lanebench.bench.engine.run.control import STARTUP_S
 from lanebench.bench.engine.run.protocol import Measurement, Turn
-from lanebench.bench.workloads.embeddings.stores.base import Stock
+from lanebench.bench.engine.worker.scripts import Storage
+from lanebench.bench.engine.workload import member
 from lanebench.errors import CorruptError, DeadlineError, LanebenchError
 from lanebench.native.bindings import Probe, ffi, lib, private_memory
 from lanebench.transports.interface import instruments
 from lanebench.transports.interface.channel import Channel
 from lanebench.transports.interface.transport import Options
 
-_RUNNERS = {
-    "client": "engine.worker.client:Client",
-    "direct": "engine.worker.client:Direct",
-    "trainer": "workloads.embeddings.model:Trainer",
-    "fused_trainer": "workloads.embeddings.model:FusedTrainer",
-    "tensor_gatherer": "workloads.embeddings.gather:TensorGatherer",
-    "fused_gatherer": "workloads.embeddings.gather:FusedGatherer",
-    "keeper": "workloads.embeddings.gather:StoreHolder",
-    "pusher": "workloads.training.pushpull:GradientWorker",
-    "stepper": "workloads.training.pushpull:TrainingWorker",
-    "mpi": "workloads.training.collective:Mpi",
-    "distributed": "workloads.training.distributed:Distributed",
-    "router": "workloads.shared.fan:Router",
-    "server": "engine.worker.server:Server",
-    "reacher": "workloads.shared.region_ends:RegionClient",
-    "owner": "workloads.shared.region_ends:RegionOwner",
-    "leader": "workloads.echo.duplex:Leader",
-    "follower": "workloads.echo.duplex:Follower",
-    "summer": "workloads.training.pushpull:SumServer",
-}
 #: How long a native loop runs before it comes back for a look at the deadline.
 CHUNK_NS = 50_000_000
 _UNLIMITED = 1 << 62
@@ -54,9 +33,9 @@ class Post:
     #: Its number among the clients, or among the servers.
     index: int
     cpus: tuple[int, ...]
-    #: The user's input.
+    #: The `data` of the user's file. A server has none.
     data: memoryview
-    #: The server's runner, if it is in this process.
+    #: The server's runner, if it is in the client's process.
     answerer: "Runner | None" = None
     #: The address at which others reach this host.
     host: str = "127.0.0.1"
@@ -74,7 +53,7 @@ class Connection:
 class Runner:
     """It makes its memory first, and is given its connections later."""
 
-    store: Stock | None = None
+    store: Storage | None = None
     #: Where the other clients find it, if they talk among themselves.
     address: str | None = None
 
@@ -110,10 +89,6 @@ class Runner:
     def set_probe(self, probe: Probe | None) -> None:
         for channel in self.channels:
             instruments.set_probe(channel, probe)
-
-
-def load(name: str) -> type[Runner]:
-    return cast("type[Runner]", pkgutil.resolve_name(f"lanebench.bench.{_RUNNERS[name]}"))
 
 
 class Buffer:
@@ -202,3 +177,9 @@ def in_threads(
         measurements.append(outcome)
     measurements[0].cpu_ns = time.process_time_ns() - start_ns
     return measurements
+
+
+def make(end: str, post: Post) -> Runner:
+    """The runner that the case's workload has for this end, which is "client" or "server"."""
+    maker: Callable[[Post], Runner] = member(post.case.workload, "ends", end, Runner)
+    return maker(post)

@@ -4,14 +4,14 @@ import math
 import time
 from collections.abc import Sequence
 
-from lanebench.bench import workloads
-from lanebench.bench.engine.case import SERVERS, Case
+from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.passes import Manner, Pass
 from lanebench.bench.engine.plan import needs
 from lanebench.bench.engine.run.protocol import Measurement, Turn
 from lanebench.bench.engine.worker import python_loop, runners
 from lanebench.bench.engine.worker.runners import CHUNK_NS, Buffer, Connection, Post, Runner
-from lanebench.bench.engine.workload import Service
+from lanebench.bench.engine.worker.scripts import Service
+from lanebench.bench.engine.workload import spec_of
 from lanebench.native.bindings import ffi, lib
 from lanebench.transports.interface import instruments
 from lanebench.transports.interface.channel import Channel
@@ -21,16 +21,12 @@ from lanebench.transports.interface.shortcuts import HandlingNatively
 class Server(Runner):
     """It waits for clients without a limit of its own: theirs, and the driver's, end the trial."""
 
-    def __init__(self, post: Post) -> None:
+    def __init__(self, post: Post, service: Service) -> None:
         super().__init__(post)
-        workload = workloads.load(self.case.workload)
-        self.service = workload.service(self.case)
-        self.store, self._cpus = self.service.store, post.cpus
-        # A cluster's shards work on requests where they arrive.
-        where_they_arrive = self.case.get(SERVERS) or workload.places_payloads
-        self._copies = needs.loop_copies(self.case) and not where_they_arrive
+        self.service, self.store, self._cpus = service, service.store, post.cpus
+        self._copies = needs.loop_copies(self.case) and not service.reads_slots
         self._source = None
-        if (size_bytes := workload.reply_bytes(self.case)) and needs.loop_copies(self.case, True):
+        if (size_bytes := spec_of(self.case).reply_bytes) and needs.loop_copies(self.case, True):
             self._source = Buffer(size_bytes, self.case.seed)
 
     def attach(self, connections: Sequence[Connection]) -> None:
@@ -60,7 +56,7 @@ class Server(Runner):
 class ServerThread:
     def __init__(self, case: Case, service: Service, channels: list[Channel]) -> None:
         self._case, self._channels = case, channels
-        self._marker = bytes(workloads.load(case.workload).marker_bytes(case))
+        self._marker = bytes(spec_of(case).marker_bytes)
         self._inboxes = [Buffer(channel.max_message_bytes, case.seed) for channel in channels]
         self._sessions = ffi.new("struct session[]", len(channels))
         for session, channel in zip(self._sessions, channels, strict=True):

@@ -7,13 +7,13 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from lanebench.bench import workloads
 from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.passes import Pass
 from lanebench.bench.engine.plan import needs
 from lanebench.bench.engine.run.protocol import Measurement, Turn
 from lanebench.bench.engine.worker import runners
 from lanebench.bench.engine.worker.runners import CHUNK_NS, Buffer, Connection, Post, Runner
+from lanebench.bench.engine.workload import spec_of
 from lanebench.errors import DeadlineError
 from lanebench.native.bindings import Probe, ffi, lib
 from lanebench.transports.interface import instruments
@@ -33,7 +33,7 @@ class _Side:
         size_bytes = channel.max_message_bytes
         self._source, self._inbox = Buffer(size_bytes, case.seed), Buffer(size_bytes, case.seed)
         struct.lane, struct.leads = instruments.lane_of(channel), leads
-        struct.marker_size = workloads.load(case.workload).marker_bytes(case)
+        struct.marker_size = spec_of(case).marker_bytes
         struct.script.seed = runners.tag_seed(case)
         #: The size of a message that has been written, and has yet to find a slot.
         self._unsent: int | None = None
@@ -168,7 +168,7 @@ class Follower(Runner):
     def __init__(self, post: Post) -> None:
         super().__init__(post)
         self._cpus = post.cpus
-        self._marker = bytes(workloads.load(self.case.workload).marker_bytes(self.case))
+        self._marker = bytes(spec_of(self.case).marker_bytes)
 
     def attach(self, connections: Sequence[Connection]) -> None:
         super().attach(connections)
@@ -199,7 +199,7 @@ class Leader(Runner):
     def __init__(self, post: Post) -> None:
         super().__init__(post)
         self._inline = post.answerer
-        self._marker = bytes(workloads.load(self.case.workload).marker_bytes(self.case))
+        self._marker = bytes(spec_of(self.case).marker_bytes)
 
     def attach(self, connections: Sequence[Connection]) -> None:
         super().attach(connections)

@@ -1,23 +1,33 @@
-"""Plain messages: `pingpong` echoes or answers each one, and `stream` sends them one way."""
-
-from typing import Any
+"""The cases of `pingpong`, which echoes or answers each message, and of `stream`."""
 
 from lanebench.bench.engine.case import Case
-from lanebench.bench.engine.passes import Pass
-from lanebench.bench.engine.workload import Input, Script, Service, Warnings, Work, Workload
+from lanebench.bench.engine.passes import Manner
+from lanebench.bench.engine.workload import Input, Spec, Workload
 from lanebench.bench.workloads.shared.service import REPLY_SIZE, SERVER_TIME, ServerTime
-from lanebench.errors import ConfigurationError
-from lanebench.native.bindings import ffi, lib
+from lanebench.errors import ConfigurationError, UsageError
+from lanebench.native.bindings import lib
+from lanebench.settings import SWITCH, Role, Setting
 
 #: An open loop's requests in flight: enough to keep a distant server busy, yet no more work than
 #: it can soon finish when it has fallen behind.
 _LEAST_OPEN_DEPTH, _MOST_OPEN_DEPTH, _MOST_QUEUED_NS = 8, 256, 20_000_000
 
 
-def echo_service(reply: int) -> Service:
-    struct = ffi.new("struct echo_service *")
-    lib.echo_service_init(struct, reply)
-    return Service(struct)
+BIDIRECTIONAL = Setting(
+    "bidirectional",
+    SWITCH,
+    "Stream both ways at once.",
+    "off",
+    role=Role.CASE,
+    many=False,
+    label=lambda both: "both ways" if both else "one way",
+)
+
+
+def sizes_of(case: Case) -> tuple[int, int]:
+    """The sizes of a ping-pong's request and of its reply."""
+    reply_bytes = case.get(REPLY_SIZE)
+    return case.size_bytes, case.size_bytes if reply_bytes is None else reply_bytes
 
 
 def _fitting_slots(case: Case, size_bytes: int) -> int:
@@ -26,38 +36,10 @@ def _fitting_slots(case: Case, size_bytes: int) -> int:
     return min(registry.load(lane).slots_for_stream(size_bytes) for lane in case.lanes)
 
 
-class _EchoScript(Script):
-    """`counted_bytes` is what one operation adds to the rate in bytes."""
-
-    def __init__(
-        self, size_bytes: int, reply_bytes: int, counted_bytes: int, one_way: bool = False
-    ) -> None:
-        super().__init__(ffi.new("struct echo_script *"))
-        self._sizes, self._counted_bytes = (size_bytes, reply_bytes), counted_bytes
-        self.one_way = one_way
-
-    def begin(self, plan: Pass, client: Any) -> Pass:
-        sizes = (min(size, lib.ACK_BYTES) if plan.manner.omit else size for size in self._sizes)
-        lib.echo_script_init(self.struct, *sizes)
-        return plan
-
-    def end(self, requests: int) -> Work:
-        return Work(requests, 0, requests * self._counted_bytes)
-
-
-class _Messages(Workload):
-    def warnings(self, case: Case, given: Input, l3_bytes: int | None) -> Warnings:
-        text = "in place, only a payload's two ends are touched, and bytes/s counts them all."
-        return [("inplace", text)] if case.payload == "inplace" else []
-
-    def marker_bytes(self, case: Case) -> int:
-        return 0 if case.size_bytes else 1
-
-
-class PingPong(_Messages):
+class PingPong(Workload):
     settings = (Case.size_bytes, REPLY_SIZE, SERVER_TIME)
     defaults = {Case.depth: ""}
-    memory_flags = "--size, --reply-size or --slots"
+    round_trips = True
 
     def settle(self, case: Case, given: Input) -> Case:
         """A service's users do not wait for each other, so its paced requests do not either."""
@@ -67,8 +49,19 @@ class PingPong(_Messages):
             return case.replace(depth=case.depth or 1)
         queued = _MOST_QUEUED_NS // max(ServerTime.of(case).mean_ns, 1)
         depth = min(max(queued, _LEAST_OPEN_DEPTH), _MOST_OPEN_DEPTH)
-        slots = case.slots or min(depth, _fitting_slots(case, self.message_bytes(case)))
+        slots = case.slots or min(depth, _fitting_slots(case, max(sizes_of(case))))
         return case.replace(depth=depth, slots=slots)
+
+    def describe(self, case: Case) -> Spec:
+        return Spec(
+            message_bytes=max(sizes_of(case)),
+            reply_bytes=case.get(REPLY_SIZE),
+            marker_bytes=0 if case.size_bytes else 1,
+            wire_bytes=sum(sizes_of(case)),
+            memory_flags="--size, --reply-size or --slots",
+            overlaps=case.depth > 1,
+            manners=(Manner.IN_PLACE,),
+        )
 
     def check(self, case: Case) -> None:
         if (longest_s := ServerTime.of(case).longest_s * case.clients) >= case.timeout_s:
@@ -78,39 +71,19 @@ class PingPong(_Messages):
                 "Raise --timeout.",
             )
 
-    def message_bytes(self, case: Case) -> int:
-        return max(self._sizes(case))
 
-    def reply_bytes(self, case: Case) -> int | None:
-        return case.get(REPLY_SIZE)
-
-    def wire_bytes(self, case: Case) -> float | None:
-        return sum(self._sizes(case))
-
-    def script(self, case: Case, index: int, data: memoryview) -> Script:
-        return _EchoScript(*self._sizes(case), self.message_bytes(case))
-
-    def service(self, case: Case) -> Service:
-        reply_bytes, time = self.reply_bytes(case), ServerTime.of(case)
-        if reply_bytes is None and not time.mean_ns:
-            return echo_service(lib.REPLY_SAME)
-        struct = ffi.new("struct echo_service *")
-        reply = lib.REPLY_SAME if reply_bytes is None else lib.REPLY_SIZED
-        lib.echo_service_init_working(struct, reply)
-        struct.reply_size, (struct.work_ns, struct.exponential) = reply_bytes or 0, time
-        return Service(struct)
-
-    def _sizes(self, case: Case) -> tuple[int, int]:
-        reply_bytes = self.reply_bytes(case)
-        return case.size_bytes, case.size_bytes if reply_bytes is None else reply_bytes
-
-
-class Stream(_Messages):
+class Stream(Workload):
     """Under --rate each message is acknowledged, which gives a latency on the client's clock."""
 
-    settings = (Case.size_bytes,)
+    settings = (Case.size_bytes, BIDIRECTIONAL)
+    implied_by = (BIDIRECTIONAL,)
 
     def settle(self, case: Case, given: Input) -> Case:
+        if case.get(BIDIRECTIONAL) and case.rate:
+            raise UsageError(
+                "--bidirectional streams flat out, and so has no --rate.",
+                "Leave one out. For paced messages both ways, use --workload pingpong.",
+            )
         fitting = _fitting_slots(case, case.size_bytes)
         slots = case.slots or (case.depth if case.depth > 1 else fitting)
         return case.replace(
@@ -119,22 +92,14 @@ class Stream(_Messages):
             think_time_s=case.think_time_s if case.rate else 0,
         )
 
-    def message_bytes(self, case: Case) -> int:
-        return max(case.size_bytes, int(lib.ACK_BYTES))
-
-    def overlaps(self, case: Case) -> bool:
-        return True
-
-    def usual_wait(self, case: Case) -> str:
-        """Between hosts an unpaced stream has no latency to lose by sleeping in its gaps, and
-        spinning there takes CPU time from the kernel's network work, or a software device's."""
-        return "adaptive" if case.peer and not case.rate else "spin"
-
-    def wire_bytes(self, case: Case) -> float | None:
-        return case.size_bytes
-
-    def script(self, case: Case, index: int, data: memoryview) -> Script:
-        return _EchoScript(case.size_bytes, lib.ACK_BYTES, case.size_bytes, one_way=not case.rate)
-
-    def service(self, case: Case) -> Service:
-        return echo_service(lib.REPLY_ACK if case.rate else lib.REPLY_NONE)
+    def describe(self, case: Case) -> Spec:
+        return Spec(
+            message_bytes=max(case.size_bytes, int(lib.ACK_BYTES)),
+            marker_bytes=0 if case.size_bytes else 1,
+            wire_bytes=case.size_bytes,
+            # Between hosts an unpaced stream has no latency to lose by sleeping in its gaps, and
+            # spinning there takes CPU time from the kernel's network work, or a software device's.
+            usual_wait="adaptive" if case.peer and not case.rate else "spin",
+            overlaps=True,
+            manners=() if case.get(BIDIRECTIONAL) else (Manner.IN_PLACE,),
+        )

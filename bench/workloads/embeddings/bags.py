@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from lanebench.bench.engine.workload import Service
+from lanebench.bench.engine.worker.scripts import Service
 from lanebench.bench.workloads.embeddings.pool_script import PoolScript
 from lanebench.bench.workloads.embeddings.shape import Shape
 from lanebench.bench.workloads.embeddings.stores.base import Stock

@@ -1,17 +1,13 @@
-"""Ceilings from arithmetic alone: embedding gathers, table capacity and parameter-server traffic.
+"""Ceilings from arithmetic alone: embedding gathers and table capacity.
 
-The gather and table formulas are MLSys·im's, and the cluster rules are BytePS's.
+The formulas are MLSys·im's.
 """
 
-import math
-from collections import deque
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from lanebench.bench.workloads.embeddings.tables import CRITEO
 from lanebench.errors import UsageError
-from lanebench.units import format_bandwidth
 
 if TYPE_CHECKING:  # --help lists HARDWARE, and must not wait for the catalogue
     from lanebench.bench.engine.record.types import Record, Result
@@ -59,17 +55,6 @@ class Table:
     total_bytes: int
     labeled_share: float | None
     fits: bool | None
-
-
-@dataclass(frozen=True)
-class Traffic:
-    """The time for every worker to push and pull the whole model once."""
-
-    dedicated_s: float | None
-    colocated_s: float
-    optimal_s: float
-    allreduce_s: float
-    server_instances: int
 
 
 @dataclass(frozen=True)
@@ -132,75 +117,6 @@ def table(rows: int, tables: int, row_bytes: int, hardware: Hardware) -> Table:
     )
 
 
-def cluster(
-    workers: int, servers: int, model_bytes: int, link_bytes_per_s: float, transport: str = "tcp"
-) -> Traffic:
-    # Past one server for each worker, the workers' own links are the limit.
-    n, k = workers, min(servers, workers)
-    once_s = model_bytes / link_bytes_per_s
-    ring_s = 2 * (n - 1) * once_s / n
-    link_gbits = 8 * link_bytes_per_s / GB
-    return Traffic(
-        dedicated_s=n * once_s / k if k else None,
-        colocated_s=ring_s,
-        allreduce_s=ring_s,
-        optimal_s=2 * n * (n - 1) * once_s / (n * n + k * n - 2 * k) if n > 1 else 0.0,
-        server_instances=1 if transport == "rdma" or link_gbits < 25 else 1 + int(link_gbits // 20),
-    )
-
-
-def training_step_s(
-    layers: Sequence[tuple[int, float, float]], bytes_per_s: float, priority: bool
-) -> float:
-    """Each layer is its bytes, forward time and backward time. Gradients are summed at this rate,
-    one layer at a time; with `priority`, an earlier layer breaks in as soon as it is made."""
-    left_s = [size_bytes / bytes_per_s for size_bytes, _, _ in layers]
-    summed_s, waiting, now_s = [0.0] * len(layers), deque[int](), 0.0
-
-    def send(until_s: float) -> None:
-        at_s, end = now_s, -1 if priority else 0
-        while waiting and (at_s := at_s + left_s[waiting[end]]) <= until_s:
-            summed_s[waiting[end]] = at_s
-            del waiting[end]
-        if waiting:
-            left_s[waiting[end]] = at_s - until_s
-
-    for layer in reversed(range(len(layers))):
-        send(now_s + layers[layer][2])
-        now_s += layers[layer][2]
-        waiting.append(layer)
-    send(math.inf)
-    for (_, forward_s, _), ready_s in zip(layers, summed_s, strict=True):
-        now_s = max(now_s, ready_s) + forward_s
-    return now_s
-
-
-def cluster_warnings(workers: int, servers: int, link_bytes_per_s: float) -> list[str]:
-    if workers == 1 or not 0 < servers < workers:
-        return []
-    return [
-        f"the servers have less bandwidth than the workers "
-        f"({format_bandwidth(servers * link_bytes_per_s)} against "
-        f"{format_bandwidth(workers * link_bytes_per_s)}), so on their own they give "
-        f"{servers / workers:.3g} of the full rate. Use {workers:,} servers, or add one beside "
-        f"each worker."
-    ]
-
-
-def cluster_advice(workers: int, servers: int, estimate: Traffic) -> list[str]:
-    if workers == 1:
-        return ["One worker needs no server."]
-    advice = []
-    if servers > workers:
-        advice.append(f"Servers beyond {workers:,} add nothing: the workers' links are the limit.")
-    if servers < workers:
-        advice.append("Reach a server beside a worker through shared memory, not the NIC.")
-    if servers and estimate.server_instances > 1:
-        count = estimate.server_instances
-        advice.append(f"Open {count:,} TCP connections to each server machine to fill its link.")
-    return advice
-
-
 def against(record: "Record", estimate: Gather | Table) -> list[Measured]:
     """Each lookup that the record measured, beside the estimate."""
     lookups = [
@@ -218,6 +134,7 @@ def against(record: "Record", estimate: Gather | Table) -> list[Measured]:
 
 def _measured(result: "Result", estimate: Gather | Table) -> Measured:
     from lanebench.bench.engine.analysis.names import size_name
+    from lanebench.bench.workloads.embeddings.result import MODEL
 
     settings: dict[str, Any] = result.case.values
     keys_per_s = result.keys_per_s or 0
@@ -232,7 +149,7 @@ def _measured(result: "Result", estimate: Gather | Table) -> Measured:
         rate = keys_per_s / estimate.features
         host_share = _ratio(rate, estimate.host_rate)
         device_share = _ratio(rate, estimate.device_rate)
-        if (model := result.model) and (transfer_ms := model.phases_ms.get("transfer")):
+        if (model := MODEL.get(result)) and (transfer_ms := model.phases_ms.get("transfer")):
             step_bytes = (result.bytes_per_s or 0) / (result.ops_per_s or 1)
             transfer_rate = step_bytes / estimate.request_bytes / transfer_ms * 1e3
             transfer_share = _ratio(transfer_rate, estimate.host_rate)

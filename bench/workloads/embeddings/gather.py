@@ -6,22 +6,14 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from lanebench.bench.engine.worker.runners import Post, Runner
+from lanebench.bench.engine.worker.runners import Post
 from lanebench.bench.workloads.embeddings.keys import Batch
 from lanebench.bench.workloads.embeddings.shape import Shape
+from lanebench.bench.workloads.embeddings.stock import StockList, stocked
 from lanebench.bench.workloads.embeddings.stores.fused import TorchRec
 from lanebench.bench.workloads.embeddings.stores.python import Keys, Lengths
 from lanebench.bench.workloads.embeddings.stores.tensor import Torch
 from lanebench.bench.workloads.embeddings.torch_loop import TorchLoop, check_sums
-from lanebench.bench.workloads.embeddings.workload import Lookup
-
-
-class StoreHolder(Runner):
-    """Takes a server's place where the runner calls the store itself."""
-
-    def __init__(self, post: Post) -> None:
-        super().__init__(post)
-        self.store = Lookup().stocked(post.case)
 
 
 class _Gatherer(TorchLoop):
@@ -29,8 +21,7 @@ class _Gatherer(TorchLoop):
 
     def __init__(self, post: Post) -> None:
         super().__init__(post)
-        assert post.answerer and post.answerer.store
-        self._stores: Any = post.answerer.store.stores
+        self._stores: Any = stocked(StockList.of(post.case)).stores
         torch.set_num_threads(post.case.server_threads)
 
     def step(self) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from lanebench.bench.engine.run.protocol import Measurement, ModelPass
+from lanebench.bench.engine.run.protocol import Measurement
 from lanebench.bench.engine.worker import runners
 from lanebench.bench.engine.worker.runners import Post
 from lanebench.bench.workloads.embeddings.dlrm import DENSE_FEATURES, DenseModel
@@ -20,6 +20,7 @@ from lanebench.bench.workloads.embeddings.settings import (
     SAMPLES,
 )
 from lanebench.bench.workloads.embeddings.shape import OP_BYTES, value_bytes
+from lanebench.bench.workloads.embeddings.stock import StockList, stocked
 from lanebench.bench.workloads.embeddings.stores.fused import TorchRec
 from lanebench.bench.workloads.embeddings.tables import FLOAT_BYTES
 from lanebench.bench.workloads.embeddings.torch_loop import TorchLoop, check_sums
@@ -68,7 +69,8 @@ class _Trainer(TorchLoop):
     def finish(self, done: Measurement) -> None:
         loss = self._loss if math.isfinite(self._loss) else None
         done.outside_ns = done.window_ns - sum(done.phases_ns.get(it, 0) for it in _ON_TABLES)
-        done.model = ModelPass(self.samples, self.features, loss, self.on.name)
+        done.facts = {"batch_size": self.samples, "sparse_features": self.features}
+        done.facts |= {"loss": loss, "device": self.on.name}
 
     def _forward(self, batch: Batch) -> list[Any]:
         """The pooled rows, as DenseModel takes them. Their gradients stop short of the tables."""
@@ -81,8 +83,7 @@ class _Trainer(TorchLoop):
 class FusedTrainer(_Trainer):
     def __init__(self, post: Post) -> None:
         super().__init__(post)
-        assert post.answerer and post.answerer.store
-        self._store = cast(TorchRec, post.answerer.store.stores[0])
+        self._store = cast(TorchRec, stocked(StockList.of(post.case)).stores[0])
 
     def _forward(self, batch: Batch) -> list[Any]:
         features = self._store.features(*batch)

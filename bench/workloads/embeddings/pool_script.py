@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from lanebench.bench.engine.passes import Pass
-from lanebench.bench.engine.workload import Script, Work
+from lanebench.bench.engine.worker.scripts import Script, Work
 
 if TYPE_CHECKING:
     from lanebench.bench.workloads.embeddings.keys import Pool

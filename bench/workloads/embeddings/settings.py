@@ -40,17 +40,18 @@ _CASE, _ADJUSTED = Role.CASE, Role.CASE | Role.ADJUSTED
 # fmt: off
 STORE = Setting(
     "store", Kind[str]("NAME", str, stores.canonical),
-    f"{', '.join(stores.STORES)}, or a plug-in.", "dense", role=_CASE, label="{}")
+    f"{', '.join(stores.STORES)}, or a plug-in.", "dense",
+    role=_CASE | Role.APPARATUS, label="{}")
 ROWS = Setting(
     "rows", replace(COUNT, show=lambda rows: format_count(rows).replace(" ", "")),
     "Rows in the table; with --tables, the most in any. [1M]",
     limits=(1, tables.MOST_ROWS), role=_CASE, label="{} rows")
 VALUE_SIZE = Setting(
     "value_size", SIZE, "Bytes in a row.", "512",
-    limits=(16, 16 * MIB), role=_CASE, key="value_size_bytes", label="{} values")
+    limits=(16, 16 * MIB), role=_CASE | Role.SIZE, key="value_size_bytes", label="{} values")
 BATCH = Setting(
     "batch", COUNT, "Keys in a request, rounded to whole samples.", "500",
-    limits=(1, 10**7), role=_ADJUSTED, label="{} keys", replaces=("samples",))
+    limits=(1, 10**7), role=_ADJUSTED | Role.SIZE, label="{} keys", replaces=("samples",))
 DIST = Setting(
     "dist", Kind[str]("DIST", str, _dist), "uniform or zipf:0.99. [uniform]",
     role=_CASE, label="{}", replaces=("keys",))
@@ -63,7 +64,8 @@ KEYS = Setting(
     role=_CASE | Role.FILE, many=False, label="{}", replaces=("dist",))
 KEY_COLUMNS = Setting(
     "key_columns", Kind[tuple[str, ...]]("LIST", tuple[str, ...], lambda text: (text,), ",".join),
-    "The columns of --keys that hold ids.", role=_CASE, many=False, label="columns {}")
+    "The columns of --keys that hold ids.", role=_CASE, many=False, label="columns {}",
+    absent=())
 KEY_SEPARATOR = Setting(
     "key_separator", TEXT, "What parts the keys in a cell of --keys, which is then a bag.",
     role=_CASE, many=False, label=lambda text: f"cells split at {text!r}")
@@ -86,5 +88,5 @@ PREFETCH = Setting(
 ACCELERATOR = Setting(
     "accelerator", Kind[str]("DEVICE", str, _device),
     "The torch device of the model, and of a torch or torchrec store: cpu, cuda, cuda:1.",
-    role=_CASE, label="on {}")
+    role=_CASE | Role.APPARATUS, label="on {}")
 # fmt: on

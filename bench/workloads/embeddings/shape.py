@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from lanebench.bench.engine.case import MAX_SIZE_BYTES, Case
 from lanebench.bench.engine.workload import Input
 from lanebench.bench.workloads.embeddings import tables
+from lanebench.bench.workloads.embeddings.keys_file import KEYS_FILE
 from lanebench.bench.workloads.embeddings.settings import (
     BATCH,
     DIST,
@@ -120,7 +121,7 @@ def _groups(text: str, rows: int, value_bytes: int) -> tuple[Group, ...]:
 
 
 def _settle_keys(case: Case, given: Input) -> Case:
-    distinct = given.keys_file.distinct if given.keys_file else 0
+    distinct = file.distinct if (file := KEYS_FILE.get(given)) else 0
     rows = case.get(ROWS) or max(DEFAULT_ROWS, distinct)
     if rows < distinct:
         raise UsageError(
@@ -166,7 +167,7 @@ def _settle_samples(case: Case, given: Input) -> Case:
 
 
 def _file_bags(given: Input) -> "FileBags | None":
-    if not given.keys_file:
+    if not KEYS_FILE.get(given):
         return None
     from lanebench.bench.workloads.embeddings.file_bags import (
         FileBags,  # a server does without numpy

@@ -12,10 +12,10 @@ from lanebench.bench.engine.run.protocol import Measurement, Turn
 from lanebench.bench.engine.worker import runners
 from lanebench.bench.engine.worker.runners import Post, Runner
 from lanebench.bench.workloads.embeddings.accelerator import Accelerator
+from lanebench.bench.workloads.embeddings.batches import key_pool
 from lanebench.bench.workloads.embeddings.settings import ACCELERATOR
 from lanebench.bench.workloads.embeddings.shape import shape_of
 from lanebench.bench.workloads.embeddings.stores.python import Keys, Lengths, bags
-from lanebench.bench.workloads.embeddings.workload import key_pool
 from lanebench.native.bindings import Probe, ffi, lib
 
 

@@ -9,29 +9,16 @@ from typing import TYPE_CHECKING
 
 from lanebench.bench.engine.case import MAX_SIZE_BYTES, Case
 from lanebench.bench.engine.passes import Pass
-from lanebench.bench.workloads.regions.workload import Holding, Statement, make_region
+from lanebench.bench.workloads.kvcache.settings import FRAGMENT, LINE_BYTES, POOL_SIZE
+from lanebench.bench.workloads.shared.region_ends import DISTRUST, Holding, Statement, make_region
 from lanebench.errors import CorruptError
 from lanebench.native.bindings import ffi, lib, private_memory
-from lanebench.settings import SIZE, Role, Setting
-from lanebench.units import GIB, MIB
 
 if TYPE_CHECKING:
     from lanebench.transports.interface.region import Region
 
-_LINE_BYTES = 64
 #: A client names the transfer to check as its place in the pass times this, plus its size.
 WITNESS_SIZES = 2 * MAX_SIZE_BYTES
-
-# fmt: off
-FRAGMENT = Setting(
-    "fragment", SIZE, "For kvcache: the bytes that lie together in one page.", "64KiB",
-    limits=(_LINE_BYTES, MAX_SIZE_BYTES), role=Role.CASE, key="fragment_bytes",
-    label="{} fragments")
-POOL_SIZE = Setting[int | None](
-    "pool_size", SIZE, "For kvcache: the pages at each end. [4 × the L3 cache; 256MiB at least]",
-    limits=(MIB, 1024 * GIB), role=Role.CASE | Role.DERIVED, key="pool_size_bytes",
-    label="pool {}")
-# fmt: on
 
 
 def _filled(memory: memoryview) -> memoryview:
@@ -46,9 +33,8 @@ def private_pages(end: str, size_bytes: int) -> memoryview:
 
 
 @functools.cache
-def _region(transport: str, size_bytes: int) -> "Region":
-    case = Case({Case.transport.key: transport})
-    _filled((region := make_region(case, size_bytes, lib.REGION_PUT)).memory)
+def _region(transport: str, host: str, size_bytes: int) -> "Region":
+    _filled((region := make_region(transport, host, size_bytes, lib.REGION_PUT)).memory)
     return region
 
 
@@ -56,7 +42,7 @@ class Pool:
     """`fields` are those of a `struct kv_pool`."""
 
     def __init__(self, case: Case, memory: memoryview) -> None:
-        page_bytes = -(-case[FRAGMENT] // _LINE_BYTES) * _LINE_BYTES
+        page_bytes = -(-case[FRAGMENT] // LINE_BYTES) * LINE_BYTES
         pages = len(memory) // page_bytes
         # Steps of the golden ratio keep a transfer's fragments furthest apart.
         step = next(n for n in itertools.count(int(pages * 0.618)) if math.gcd(n, pages) == 1)
@@ -80,8 +66,8 @@ class Pool:
 class PoolHolding(Holding):
     """The server's pool as a region. Both ends shift once for each pass."""
 
-    def __init__(self, case: Case) -> None:
-        super().__init__(_region(case.transport, case[POOL_SIZE]))
+    def __init__(self, case: Case, host: str) -> None:
+        super().__init__(_region(case.transport, host, case[POOL_SIZE]))
         self._pool, self._most_bytes = Pool(case, self.region.memory), case.size_bytes
 
     def verify(self, plan: Pass, statements: Sequence[Statement]) -> None:
@@ -92,5 +78,5 @@ class PoolHolding(Holding):
             if not (fits and lib.kv_has_landed(self._pool.fields, first + place, size_bytes)):
                 raise CorruptError(
                     f"the pool lacks fragments that client {client} put there.",
-                    "The transport or this host's memory is at fault; do not trust this lane.",
+                    DISTRUST,
                 )

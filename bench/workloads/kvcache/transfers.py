@@ -5,17 +5,12 @@ from typing import Any
 import numpy as np
 
 from lanebench.bench.engine.case import Case
-from lanebench.bench.engine.workload import Work
-from lanebench.bench.workloads.kvcache.pools import (
-    FRAGMENT,
-    POOL_SIZE,
-    WITNESS_SIZES,
-    Pool,
-    private_pages,
-)
-from lanebench.bench.workloads.regions.workload import Ordering
-from lanebench.bench.workloads.replay.batches import TraceScript
+from lanebench.bench.engine.worker.scripts import Work
+from lanebench.bench.workloads.kvcache.pools import WITNESS_SIZES, Pool, private_pages
+from lanebench.bench.workloads.kvcache.settings import FRAGMENT, POOL_SIZE
+from lanebench.bench.workloads.shared.region_ends import Ordering
 from lanebench.bench.workloads.shared.traces.schedule import Schedule
+from lanebench.bench.workloads.shared.traces.script import TraceScript
 from lanebench.native.bindings import ffi, lib
 
 

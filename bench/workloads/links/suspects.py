@@ -8,15 +8,24 @@ from msgspec.structs import replace
 from lanebench.bench.engine.analysis import names
 from lanebench.bench.engine.analysis.scope import counted
 from lanebench.bench.engine.record import stats
-from lanebench.bench.engine.record.figures import BYTES, FIGURES, P50, Figure, Figures
-from lanebench.bench.engine.record.types import ClusterFacts, ClusterPair, Result, Suspect, Trial
+from lanebench.bench.engine.record.figures import BYTES, LATENCIES, OPS, P50, Figure, Figures
+from lanebench.bench.engine.record.types import ClusterFacts, Result, Trial
+from lanebench.bench.workloads.links.pairs import (
+    PAIRS,
+    SUSPECTS,
+    ClusterPair,
+    Suspect,
+    pairs_of,
+    suspects_of,
+)
 
 #: A link stands out under this share of the usual rate, or over this factor of the usual latency.
 SLOW_SHARE, LATE_FACTOR = 0.75, 2.0
 #: Where ranks share CPUs, the scheduler adds up to this much to a round trip as it pleases.
 SCHEDULER_NS = 500_000
 _MOST_NAMED = 6
-_FIGURES = [each for each in FIGURES.values() if each.path.partition(".")[0] in dir(ClusterPair)]
+#: The figures that a pair has, by name.
+_FIGURES = {each.name: each for each in (*LATENCIES, OPS, BYTES)}
 
 
 def usual(pairs: Sequence[ClusterPair], figure: Figure) -> dict[tuple[str, bool], float]:
@@ -68,10 +77,11 @@ def conclude(
     """A result's own figures are the worst of any link, so that a limit on them binds every one.
     `hosts` is by rank."""
     assert result.cluster
-    pairs = result.cluster.pairs = [_middle(each) for each in zip(*trials, strict=True)]
+    pairs = [_middle(each) for each in zip(*trials, strict=True)]
+    PAIRS.put(result.cluster, pairs)
     twice = {each.ranks for each in pairs if each.measured > 1}
     confirmed = [each for each in standing_out(pairs, slack_ns) if tuple(each.ranks) in twice]
-    result.cluster.suspects = _by_host(confirmed, hosts)
+    SUSPECTS.put(result.cluster, _by_host(confirmed, hosts))
     if not any(each.ok for each in pairs):
         result.status, result.message = pairs[0].status, f"no link works: {pairs[0].message}"
         return
@@ -80,7 +90,7 @@ def conclude(
     for trial in trials:
         result.trials.append(Trial(ops=min(each.round_trips for each in trial if each.ok)))
         _put_worst(result.trials[-1], trial)
-    for figure in _FIGURES:
+    for figure in _FIGURES.values():
         values = [figure.of(trial) or 0 for trial in result.trials]
         result.ci95[figure.interval_key] = stats.interval(values, figure.of(result) or 0)
 
@@ -92,7 +102,7 @@ def worst(pairs: Sequence[ClusterPair], figure: Figure) -> ClusterPair | None:
 
 
 def _put_worst(into: Figures, pairs: Sequence[ClusterPair]) -> None:
-    for figure in _FIGURES:
+    for figure in _FIGURES.values():
         figure.put(into, figure.of(worst(pairs, figure)))
 
 
@@ -145,9 +155,11 @@ def _blame(
 
 def blamed(cluster: ClusterFacts, figure: Figure) -> list[Suspect]:
     """The links that stand out in this figure, and are suspects or those of a suspect host."""
-    named = [each for each in cluster.suspects if each.figure == figure.name]
+    named = [each for each in suspects_of(cluster) if each.figure == figure.name]
     ranks = {rank for each in named if each.kind == "host" for rank in each.ranks}
-    of_hosts = [each for each in standing_out(cluster.pairs, 0) if ranks.intersection(each.ranks)]
+    of_hosts = [
+        each for each in standing_out(pairs_of(cluster), 0) if ranks.intersection(each.ranks)
+    ]
     return [each for each in named + of_hosts if (each.kind, each.figure) == ("link", figure.name)]
 
 
@@ -161,12 +173,12 @@ def link_name(cluster: ClusterFacts, ranks: Sequence[int]) -> str:
 
 def sentences(cluster: ClusterFacts, lane: str) -> Iterator[str]:
     """The answer: what stands out, or that nothing does."""
-    for each in cluster.suspects[:_MOST_NAMED]:
+    for each in suspects_of(cluster)[:_MOST_NAMED]:
         who = link_name(cluster, each.ranks)
         if each.kind == "host":
             who = "the host of " + names.listed([node_name(cluster, rank) for rank in each.ranks])
         way = f" in {each.way}" * bool(each.way)
-        if figure := FIGURES.get(each.figure or ""):
+        if figure := _FIGURES.get(each.figure or ""):
             value, usually = (figure.unit.format(it or 0) for it in (each.value, each.usual))
             what = f"a round trip of {value}" if figure is P50 else value
             yield (
@@ -176,16 +188,16 @@ def sentences(cluster: ClusterFacts, lane: str) -> Iterator[str]:
         else:
             cause = (each.message or "no reason was recorded.").partition("\n")[0]
             yield f"Over {lane}, {who} is dead{way}: {cause}"
-    if (more := len(cluster.suspects) - _MOST_NAMED) > 0:
+    if (more := len(suspects_of(cluster)) - _MOST_NAMED) > 0:
         yield f"The record names {counted(more, 'more suspect')}."
-    if not cluster.suspects:
-        among = f"{counted(len(cluster.pairs), 'link')} between {cluster.workers:,} ranks"
+    if not suspects_of(cluster):
+        among = f"{counted(len(pairs_of(cluster)), 'link')} between {cluster.workers:,} ranks"
         yield f"Over {lane}, nothing stands out among the {among}."
 
 
 def breach(cluster: ClusterFacts, figure: Figure) -> Iterator[str]:
     """What to add to the verdict on a limit."""
-    if pair := worst(cluster.pairs, figure):
+    if pair := worst(pairs_of(cluster), figure):
         yield f"That is the worst of its links: {link_name(cluster, pair.ranks)}."
-    if dead := sum(not each.ok for each in cluster.pairs):
+    if dead := sum(not each.ok for each in pairs_of(cluster)):
         yield f"It has {counted(dead, 'dead link')}, which no limit allows."

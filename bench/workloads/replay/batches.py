@@ -1,31 +1,15 @@
 """A trace as a client's script: its messages, in batches of one or more."""
 
-import functools
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from lanebench.bench.engine.case import Case
-from lanebench.bench.engine.passes import Manner, Pass
-from lanebench.bench.engine.workload import Script, Work
-from lanebench.bench.workloads.shared.service import REPLY_SIZE, ServerTime
-from lanebench.bench.workloads.shared.traces.schedule import Numbers, Schedule
+from lanebench.bench.engine.worker.scripts import Work
+from lanebench.bench.workloads.shared.traces.schedule import Numbers, Schedule, schedule_of
+from lanebench.bench.workloads.shared.traces.script import TraceScript
 from lanebench.bench.workloads.shared.traces.settings import COALESCE
 from lanebench.native.bindings import ffi, lib
-
-
-def schedule_of(case: Case, data: bytes | memoryview) -> Schedule:
-    """--reply-size and --server-time stand in for the columns that the trace lacks."""
-    found, time = Schedule.unpack(data), ServerTime.of(case)
-    if case.get(REPLY_SIZE) is not None and not len(found.replies_bytes):
-        found = replace(found, replies_bytes=np.full(len(found), case[REPLY_SIZE], np.uint64))
-    if time.mean_ns:
-        draw = (
-            np.random.default_rng(case.seed).standard_exponential if time.exponential else np.ones
-        )
-        found = replace(found, server_times_ns=(draw(len(found)) * time.mean_ns).astype(np.uint64))
-    return found
 
 
 def running_total(values: Numbers) -> Numbers:
@@ -55,35 +39,6 @@ def largest_batch(schedule: Schedule, coalesce_bytes: int) -> tuple[int, int]:
         replies, times = (np.add.reduceat(each, starts) if len(each) else each for each in columns)
         columns = replies, times
     return int(columns[0].max(initial=0)), int(columns[1].max(initial=0))
-
-
-class TraceScript(Script):
-    """Plays the first messages of a schedule: at full speed in whole repeats, or once on time."""
-
-    def __init__(self, struct: Any, case: Case, schedule: Schedule) -> None:
-        super().__init__(struct)
-        self._repeat = schedule.repeat(case)
-        self._searched = functools.partial(schedule.searched, case)
-        self._timing = schedule.timed(case) if len(schedule.times_ns) and not case.search else None
-        #: How many of its messages are ever played.
-        self.reach = max(self._repeat, len(self._timing.times_ns) if self._timing else 0)
-
-    def rewind(self, messages: int, times_ns: Any, first: int) -> int:
-        """Starts again at the request `first`. Returns how many requests the messages make."""
-        raise NotImplementedError
-
-    def begin(self, plan: Pass, client: Any) -> Pass:
-        client.timed, client.eager = plan.manner is Manner.TIMED and not plan.untimed, True
-        if client.timed and plan.load:
-            self._timing = self._searched(plan.load)
-        if client.timed and (timing := self._timing):
-            timing.apply(client)
-            times_ns = ffi.from_buffer("uint64_t[]", timing.times_ns)
-            return Pass(plan.manner, None, self.rewind(len(times_ns), times_ns, client.sent))
-        requests = self.rewind(self._repeat, ffi.NULL, client.sent)
-        client.lap = 0 if plan.untimed else requests
-        laps = -(-(plan.count or 0) // self._repeat)
-        return Pass(plan.manner, plan.duration_s, laps * requests or None)
 
 
 class ReplayScript(TraceScript):

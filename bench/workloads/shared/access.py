@@ -6,7 +6,7 @@ from lanebench.bench.engine.analysis import names, ranking
 from lanebench.bench.engine.analysis.ranking import Verdict, value
 from lanebench.bench.engine.analysis.scope import Scope
 from lanebench.bench.engine.record.types import Result
-from lanebench.bench.workloads.regions.workload import ACCESS
+from lanebench.bench.workloads.shared.one_sided import ACCESS
 
 _MOST_NAMED = 6
 _WINS = {"one-sided": "one-sided beats rpc", "rpc": "rpc beats one-sided"}

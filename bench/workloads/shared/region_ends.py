@@ -1,4 +1,4 @@
-"""The two ends of a one-sided pass (workloads/regions.py).
+"""The two ends of a one-sided pass, in which a client reaches into its server's region.
 
 Their channel only opens the pass, and then carries the client's statement of what it did.
 """
@@ -8,27 +8,76 @@ import struct
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple
 
-from lanebench.bench import workloads
 from lanebench.bench.engine.passes import Pass
 from lanebench.bench.engine.run.protocol import Measurement, Turn
 from lanebench.bench.engine.worker.client import Client
 from lanebench.bench.engine.worker.runners import Connection, Post, Runner, wrong_payload
-from lanebench.bench.workloads.regions.workload import Ordering, Owning, Statement
+from lanebench.bench.engine.worker.scripts import Script, Storage
+from lanebench.native.bindings import ffi, lib, private_memory
 from lanebench.transports.interface import instruments
+from lanebench.transports.interface.region import Operation, Region
 from lanebench.transports.interface.transport import Options
+from lanebench.transports.library import registry
 
 #: No longer than an order of one fragment, so every such channel can carry it.
 _STATEMENT = struct.Struct("<4Q")
+#: How a CorruptError ends when a region does not hold what it should.
+DISTRUST = "The transport or this host's memory is at fault; do not trust this lane."
+
+
+class Statement(NamedTuple):
+    """What a client tells the owner after a pass."""
+
+    client: int
+    #: Its requests had the numbers [first, end).
+    first: int
+    end: int
+    #: The sum of the values that its additions found, or what else its `Holding` is to check.
+    fetched: int
+
+
+class Ordering(Script):
+    """Its requests are orders, and its data lies in `near`."""
+
+    near: memoryview
+    #: For the Statement of its last pass.
+    fetched = 0
+
+
+class RegionScript(Ordering):
+    """With a `near` of its own."""
+
+    def __init__(self, struct: Any, near_bytes: int) -> None:
+        super().__init__(struct)
+        self.near = private_memory(near_bytes)
+        struct.near = self._pinned = ffi.from_buffer(self.near)
+        lib.payload_fill(struct.near, near_bytes, 0)
+
+
+class Holding:
+    """A region at its owner's end."""
+
+    store: Storage | None = None
+
+    def __init__(self, region: Region) -> None:
+        self.region = region
+
+    def verify(self, plan: Pass, statements: Sequence[Statement]) -> None:
+        """Raise unless the region shows what the clients say that they did."""
+
+
+def make_region(transport: str, host: str, size_bytes: int, op: int) -> Region:
+    """A region that gives clients the right to that one operation."""
+    return registry.load(transport).make_region(size_bytes, Operation(op), host)
 
 
 class RegionClient(Client):
     """The usual client, with the region's orders as its lane."""
 
-    def __init__(self, post: Post) -> None:
-        super().__init__(post)
-        script = self._sender.script
-        assert isinstance(script, Ordering)
+    def __init__(self, post: Post, script: Ordering) -> None:
+        super().__init__(post, script)
         self._script, self._index, self._opener = script, post.index, Runner(post)
 
     def options(self, usual: Options) -> Options:
@@ -53,12 +102,9 @@ class RegionClient(Client):
 class RegionOwner(Runner):
     """It sleeps through a pass, and without a limit of its own, as a server waits."""
 
-    def __init__(self, post: Post) -> None:
+    def __init__(self, post: Post, holding: Holding) -> None:
         super().__init__(post)
-        workload = workloads.load(self.case.workload)
-        assert isinstance(workload, Owning)
-        self._holding = workload.holding(self.case)
-        self.store = self._holding.store
+        self._holding, self.store = holding, holding.store
 
     def options(self, usual: Options) -> Options:
         return replace(usual, wait="block", region=self._holding.region)

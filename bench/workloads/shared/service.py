@@ -1,4 +1,4 @@
-"""The settings that make a `pingpong` a service: a reply of its own, and work before it."""
+"""The settings that describe a service: a reply of its own, and work before it."""
 
 from dataclasses import replace
 from decimal import Decimal

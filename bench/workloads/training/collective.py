@@ -17,8 +17,7 @@ from lanebench.bench.engine.run.histogram import Recorder
 from lanebench.bench.engine.run.protocol import Measurement, Turn
 from lanebench.bench.engine.worker import runners
 from lanebench.bench.engine.worker.runners import Post, Runner
-from lanebench.bench.workloads.training.settings import VALUE_BYTES
-from lanebench.bench.workloads.training.workload import MODEL_SIZE
+from lanebench.bench.workloads.training.settings import MODEL_SIZE, VALUE_BYTES
 from lanebench.errors import CorruptError, DeadlineError
 from lanebench.native.bindings import ffi, lib
 

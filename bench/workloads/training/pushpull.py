@@ -15,8 +15,7 @@ from lanebench.bench.engine.worker import runners
 from lanebench.bench.engine.worker.runners import CHUNK_NS, Buffer, Connection, Post, Runner
 from lanebench.bench.workloads.shared.fan import Fan
 from lanebench.bench.workloads.training import settings as training
-from lanebench.bench.workloads.training.settings import VALUE_BYTES
-from lanebench.bench.workloads.training.workload import MODEL_SIZE, layer_bytes
+from lanebench.bench.workloads.training.settings import MODEL_SIZE, VALUE_BYTES, layer_bytes
 from lanebench.native.bindings import ffi, lib
 from lanebench.transports.interface import instruments
 

@@ -1,5 +1,5 @@
-"""A model's layers and their compute times, which make `pushpull` a whole training step
-(native/workloads/training.h)."""
+"""The settings of `pushpull` and `allreduce`: the model, and the layers and compute times that
+make a whole training step of it (native/workloads/training.h)."""
 
 import re
 from collections.abc import Callable
@@ -7,8 +7,8 @@ from typing import Annotated, NamedTuple, TypeVar
 
 import msgspec
 
-from lanebench.bench.engine.case import Case
-from lanebench.errors import UsageError
+from lanebench.bench.engine.case import MAX_SIZE_BYTES, Case
+from lanebench.errors import ConfigurationError, UsageError
 from lanebench.settings import Kind, Role, Setting, choice
 from lanebench.units import GIB, format_size, format_time, parse_size, parse_time
 
@@ -58,7 +58,16 @@ def _timing(way: str) -> Callable[[tuple[float, ...]], str]:
 _Size = Annotated[int, msgspec.Meta(ge=VALUE_BYTES, multiple_of=VALUE_BYTES)]
 _Time = Annotated[float, msgspec.Meta(ge=0, le=_LONGEST_S)]
 _TIMES: Kind[tuple[float, ...]] = Kind("TIMES", tuple[_Time, ...], _times)
+_FLOATS: Kind[int] = Kind("SIZE", int, parse_floats, format_size)
 # fmt: off
+MODEL_SIZE = Setting(
+    "model_size", _FLOATS, "Each worker's tensor, in pushpull or allreduce.", "32MiB",
+    limits=(VALUE_BYTES, MOST_MODEL_BYTES), role=Role.CASE, key="model_bytes",
+    label="{} model")
+#: It is the case's size.
+PARTITION_SIZE = Setting(
+    "partition_size", _FLOATS, "For pushpull: the most in one push.", "1MiB",
+    limits=(VALUE_BYTES, MAX_SIZE_BYTES), role=Role.UNMATCHED, key="partition_bytes")
 LAYER_SIZES = Setting(
     "layer_sizes", Kind[tuple[int, ...]]("SIZES", tuple[_Size, ...], _sizes),
     "Makes pushpull a training step: each layer's gradient, first to last, like 90MiB,12x28MiB.",
@@ -74,7 +83,8 @@ SCHEDULE = Setting[str | None](
     "schedule", choice("fifo", "priority"),
     "Push layers as they are made (fifo), or the earliest first (priority). [fifo]", label="{}")
 # fmt: on
-SETTINGS = (LAYER_SIZES, FORWARD_TIME, BACKWARD_TIME, SCHEDULE)
+#: Those that make `pushpull` a training step.
+STEP_SETTINGS = (LAYER_SIZES, FORWARD_TIME, BACKWARD_TIME, SCHEDULE)
 
 
 class ModelLayer(NamedTuple):
@@ -86,7 +96,7 @@ class ModelLayer(NamedTuple):
 def layers_of(case: Case) -> list[ModelLayer]:
     """From first to last. None, if the case is no training step."""
     if not (sizes := case.get(LAYER_SIZES)):
-        for setting in (each for each in SETTINGS if case.get(each)):
+        for setting in (each for each in STEP_SETTINGS if case.get(each)):
             remedy = "Add them, like --layer-sizes 12x28MiB --forward-time 5ms."
             raise UsageError(f"{setting.flag} needs the model's layers.", remedy)
         return []
@@ -107,3 +117,11 @@ def compute_s(case: Case) -> float | None:
     """Of a training step, if the case is one."""
     layers = layers_of(case)
     return sum(each.forward_s + each.backward_s for each in layers) if layers else None
+
+
+def layer_bytes(case: Case) -> tuple[int, ...]:
+    """A plain tensor is one layer."""
+    sizes = case.get(LAYER_SIZES) or (case[MODEL_SIZE],)
+    if sum(sizes) != case[MODEL_SIZE]:
+        raise ConfigurationError("the case's layers do not add up to its model.")
+    return sizes

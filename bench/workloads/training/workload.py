@@ -1,48 +1,44 @@
-"""A step of data-parallel training: each worker pushes its tensor, and gets back the sum.
+"""The cases of `pushpull` and `allreduce`, in which every worker gets the sum of all tensors.
 
-An operation is one worker's step, and a message is a partition (native/workloads/pushpull.h).
+An operation is one worker's step of data-parallel training.
 """
 
-from lanebench.bench.engine.case import MAX_SIZE_BYTES, SERVERS, Case
+from lanebench.bench.engine.case import COLLECTIVE, MAX_SIZE_BYTES, SERVERS, WORKERS, Case
 from lanebench.bench.engine.layers import PS
-from lanebench.bench.engine.workload import Input, Workload
-from lanebench.bench.workloads.training import settings as training
-from lanebench.bench.workloads.training.settings import LAYER_SIZES, SCHEDULE, VALUE_BYTES
-from lanebench.errors import ConfigurationError, UsageError
+from lanebench.bench.engine.workload import Input, Seating, Spec, Workload
+from lanebench.bench.workloads.training.settings import (
+    LAYER_SIZES,
+    MODEL_SIZE,
+    PARTITION_SIZE,
+    SCHEDULE,
+    STEP_SETTINGS,
+    VALUE_BYTES,
+    layers_of,
+)
+from lanebench.errors import ConfigurationError, UsageError, require_extra
 from lanebench.native.bindings import lib
-from lanebench.settings import Kind, Role, Setting
-from lanebench.units import MIB, format_size
+from lanebench.units import MIB
 
-_FLOATS: Kind[int] = Kind("SIZE", int, training.parse_floats, format_size)
-# fmt: off
-MODEL_SIZE = Setting(
-    "model_size", _FLOATS, "Each worker's tensor, in pushpull or allreduce.", "32MiB",
-    limits=(VALUE_BYTES, training.MOST_MODEL_BYTES), role=Role.CASE, key="model_bytes",
-    label="{} model")
-#: It is the case's size.
-PARTITION_SIZE = Setting(
-    "partition_size", _FLOATS, "For pushpull: the most in one push.", "1MiB",
-    limits=(VALUE_BYTES, MAX_SIZE_BYTES), role=Role.UNMATCHED, key="partition_bytes")
-# fmt: on
+MPI = "mpi"
+#: The largest tensor with which a cluster's link is probed.
+_PROBE_BYTES = 64 * MIB
 
 
-def layer_bytes(case: Case) -> tuple[int, ...]:
-    """A plain tensor is one layer."""
-    sizes = case.get(LAYER_SIZES) or (case[MODEL_SIZE],)
-    if sum(sizes) != case[MODEL_SIZE]:
-        raise ConfigurationError("the case's layers do not add up to its model.")
-    return sizes
+def _message_bytes(case: Case) -> int:
+    shard_values = -(-case[MODEL_SIZE] // (VALUE_BYTES * (case.get(SERVERS) or 1)))
+    return int(lib.PUSH_HEADER_BYTES + min(case.size_bytes, shard_values * VALUE_BYTES))
 
 
 class PushPull(Workload):
+    """Each worker pushes its tensor to the servers, and pulls the sum. A message is a partition."""
+
     layers = (PS,)
-    settings = (MODEL_SIZE, PARTITION_SIZE, *training.SETTINGS)
+    settings = (MODEL_SIZE, PARTITION_SIZE, *STEP_SETTINGS)
     defaults = {Case.depth: "4", Case.loop: "native"}
-    implied_by = settings
-    memory_flags = "--model-size, --partition-size or --slots"
+    implied_by = cluster_settings = settings
 
     def settle(self, case: Case, given: Input) -> Case:
-        if layers := training.layers_of(case):
+        if layers := layers_of(case):
             model_bytes = sum(each.size_bytes for each in layers)
             case = case.replace(model_bytes=model_bytes, schedule=case.get(SCHEDULE) or "fifo")
         if (values := case[MODEL_SIZE] // VALUE_BYTES) < (servers := case.get(SERVERS) or 1):
@@ -52,8 +48,23 @@ class PushPull(Workload):
         case = case.replace(
             size_bytes=case[PARTITION_SIZE], payload="copy", rate=None, think_time_s=0
         )
-        fitting = max(min(case.depth, 2 * MIB // self.message_bytes(case)), 2)
+        fitting = max(min(case.depth, 2 * MIB // _message_bytes(case)), 2)
         return case.replace(slots=case.slots or fitting, server_threads=1)
+
+    def describe(self, case: Case) -> Spec:
+        is_step, model_bytes = bool(case.get(LAYER_SIZES)), case[MODEL_SIZE]
+        plain = case.replace(**dict.fromkeys(each.key for each in STEP_SETTINGS))
+        return Spec(
+            message_bytes=_message_bytes(case),
+            client_bytes=2 * model_bytes,
+            server_bytes=2 * model_bytes // (case.get(SERVERS) or 1),
+            memory_flags="--model-size, --partition-size or --slots",
+            all_take_part=True,
+            in_lockstep=True,
+            audits=True,
+            unsplit="a training step has compute, and the rest" if is_step else None,
+            link_probe=plain.replace(model_bytes=min(model_bytes, _PROBE_BYTES)),
+        )
 
     def check(self, case: Case) -> None:
         if case.loop != "native" or case.is_null:
@@ -61,24 +72,41 @@ class PushPull(Workload):
                 "pushpull needs the native loop, between processes.", "Use shm, uds, tcp or rdma."
             )
 
-    def runners(self, case: Case) -> tuple[str, str]:
-        return "stepper" if case.get(LAYER_SIZES) else "pusher", "summer"
 
-    def unsplit(self, case: Case) -> str | None:
-        return "a training step has compute, and the rest" if case.get(LAYER_SIZES) else None
+class AllReduce(Workload):
+    """The workers sum their tensors with no server. The collective moves the bytes itself, so a
+    case has no lane, and its transport is the collective."""
 
-    def message_bytes(self, case: Case) -> int:
-        shard_values = -(-case[MODEL_SIZE] // (VALUE_BYTES * (case.get(SERVERS) or 1)))
-        return int(lib.PUSH_HEADER_BYTES + min(case.size_bytes, shard_values * VALUE_BYTES))
+    layers = (PS,)
+    settings = cluster_settings = (MODEL_SIZE, LAYER_SIZES, COLLECTIVE)
+    defaults = {COLLECTIVE: MPI}
+    seating = Seating.AMONG_WORKERS
 
-    def client_bytes(self, case: Case) -> int:
-        return 2 * case[MODEL_SIZE]
+    def settle(self, case: Case, given: Input) -> Case:
+        if sizes := case.get(LAYER_SIZES):  # the whole model at once, with no compute
+            case = case.replace(model_bytes=sum(sizes), layer_bytes=None)
+        size_bytes = min(case[MODEL_SIZE], MAX_SIZE_BYTES)
+        unused = dict.fromkeys(("wait", "slots", "rate"))
+        return case.replace(**unused, transport=case[COLLECTIVE], size_bytes=size_bytes, depth=1)
 
-    def server_bytes(self, case: Case) -> int:
-        return 2 * case[MODEL_SIZE] // (case.get(SERVERS) or 1)
+    def describe(self, case: Case) -> Spec:
+        return Spec(
+            message_bytes=0,
+            # Its own values, the right sums, the tensor, and as much again for the collective.
+            client_bytes=4 * case[MODEL_SIZE],
+            memory_flags="--model-size",
+            process_key=case[COLLECTIVE],
+            resident=case[COLLECTIVE] == MPI,
+            all_take_part=True,
+            in_lockstep=True,
+            unsplit="a collective is timed as a whole",
+        )
 
-    def audits(self, case: Case) -> bool:
-        return True
-
-    def overlaps(self, case: Case) -> bool:
-        return False
+    def check(self, case: Case) -> None:
+        if (case.get(WORKERS) or 0) < 2:
+            raise ConfigurationError(
+                "allreduce needs two workers or more.",
+                "Try: mpiexec -n 4 lanebench cluster --workload allreduce",
+            )
+        if case[COLLECTIVE] != MPI:
+            require_extra("torch", "torch", f"--collective {case[COLLECTIVE]}")

@@ -3,14 +3,12 @@
 import json
 
 import pytest
+from runner_support import end_of, holding_of, script_of
 from support import QUICK, flags, lanebench, measure, plan_of
 
-from lanebench.bench import workloads
 from lanebench.bench.engine.passes import Manner, Pass
 from lanebench.bench.engine.plan import needs
-from lanebench.bench.engine.worker.runners import Post
-from lanebench.bench.workloads.regions.workload import Statement
-from lanebench.bench.workloads.shared.region_ends import RegionOwner
+from lanebench.bench.workloads.shared.region_ends import Statement
 from lanebench.errors import CorruptError
 from lanebench.native.bindings import ffi, lib
 
@@ -35,7 +33,7 @@ def test_clients_count_their_operations_exactly(tmp_path):
 
 def test_the_owner_sleeps_even_where_the_client_spins(tmp_path):
     case = case_of("get", size=8).replace(wait="spin")
-    owner = RegionOwner(Post(case, 0, (0,), memoryview(b"")))
+    owner = end_of("server", case)
     assert owner.options(needs.options_for(case, "shm")).wait == "block"
     (result,) = measure(
         workload="get", transport="shm", size=8, rate=20, duration="0.3s", out=tmp_path
@@ -60,11 +58,11 @@ def test_lanes_without_regions_are_skipped(tmp_path):
 @pytest.mark.parametrize(("workload", "right"), [("get", 1), ("put", 2), ("atomic", 4)])
 def test_a_region_gives_one_right(workload, right):
     case = case_of(workload, size=64)
-    assert workloads.load(workload).holding(case).region.rights == right
+    assert holding_of(case).region.rights == right
 
 
 def test_a_lost_or_repeated_addition_is_noticed():
-    holding = workloads.load("atomic").holding(case_of("atomic", clients=2, wait="block"))
+    holding = holding_of(case_of("atomic", clients=2, wait="block"))
     counter = holding.region.memory.cast("Q")
     counter[0] = 4
     holding.verify(WARMUP, [Statement(0, 0, 3, 0 + 1 + 3), Statement(1, 0, 1, 2)])
@@ -79,13 +77,13 @@ def test_a_lost_or_repeated_addition_is_noticed():
 def first_request(workload):
     """Its holding, its script, and a `struct client` that has written one order."""
     case = case_of(workload, size=1000)
-    script = workloads.load(workload).script(case, 0, memoryview(b""))
+    script = script_of(case)
     script.pointer.thorough = True
     parts = {"script": script.pointer, "depth": 1}
     parts |= {"began_ns": ffi.new("uint64_t[1]"), "latency": ffi.new("struct histogram *")}
     client = ffi.new("struct client *", parts)
     lib.client_write(client, ffi.new("char[32]"), 32)
-    return workloads.load(workload).holding(case), script, client, parts
+    return holding_of(case), script, client, parts
 
 
 def test_one_wrong_byte_of_a_put_is_noticed():

@@ -4,9 +4,9 @@ import itertools
 import statistics
 
 import pytest
+from runner_support import end_of, script_of
 from support import TOKEN, measure, plan_of, serving
 
-from lanebench.bench import workloads
 from lanebench.bench.engine.passes import Manner, Pass
 from lanebench.bench.engine.run.histogram import Recorder
 from lanebench.bench.workloads.shared.service import SERVER_TIME
@@ -52,8 +52,7 @@ def test_either_direction_may_be_empty_odd_or_the_larger():
 
 def test_one_wrong_byte_in_a_request_or_in_its_reply_is_caught():
     (case,) = plan_of(transport="shm", size=100, reply_size=300).cases
-    workload = workloads.load("pingpong")
-    script, service = workload.script(case, 0, memoryview(b"")), workload.service(case)
+    script, service = script_of(case), end_of("server", case).service
     began, latency = ffi.new("uint64_t[1]"), Recorder()
     client = ffi.new("struct client *", {"script": script.pointer, "began_ns": began, "depth": 1})
     server = ffi.new("struct server *", {"service": service.pointer})

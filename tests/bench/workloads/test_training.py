@@ -11,9 +11,9 @@ from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.passes import Manner, Pass
 from lanebench.bench.engine.plan import needs
 from lanebench.bench.engine.worker import runners
-from lanebench.bench.workloads.embeddings.estimate import training_step_s
 from lanebench.bench.workloads.training import settings as training
 from lanebench.bench.workloads.training.collective import Reducer
+from lanebench.bench.workloads.training.overlap import training_step_s
 from lanebench.bench.workloads.training.pushpull import TrainingWorker
 from lanebench.errors import CorruptError, DeadlineError, UsageError
 from lanebench.transports.library import registry

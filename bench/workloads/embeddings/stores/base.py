@@ -21,6 +21,7 @@ class Store:
     #: Where it really runs.
     layers: ClassVar[tuple[Layer, ...]] = (STORAGE, PS, MODEL)
     #: The layers at which a runner of its own looks rows up, in the process that holds them.
+    #: Each is a file of this workload's folder and a class, like "gather:TensorGatherer".
     runners: ClassVar[Mapping[Layer, str]] = {}
     #: A `struct store *`.
     pointer: Any

@@ -24,7 +24,7 @@ class TorchRec(Store):
     settings = (ACCELERATOR,)
     has_threads = True
     layers = (STORAGE, MODEL)
-    runners = {STORAGE: "fused_gatherer", MODEL: "fused_trainer"}
+    runners = {STORAGE: "gather:FusedGatherer", MODEL: "model:FusedTrainer"}
 
     @classmethod
     def check(cls, value_bytes: int, **settings: Any) -> None:

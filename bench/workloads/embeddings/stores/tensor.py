@@ -27,7 +27,7 @@ class Torch(PythonStore):
     """Behind a lane its rows come to the host, and that copy waits for the device."""
 
     settings = (ACCELERATOR,)
-    runners = {STORAGE: "tensor_gatherer"}
+    runners = {STORAGE: "gather:TensorGatherer"}
 
     @classmethod
     def check(cls, value_bytes: int, **settings: Any) -> None:

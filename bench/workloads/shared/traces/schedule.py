@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.workload import Warnings
-from lanebench.bench.workloads.shared.traces.settings import SPEED
+from lanebench.bench.workloads.shared.service import REPLY_SIZE, ServerTime
+from lanebench.bench.workloads.shared.traces.settings import SPEED, WHOLE_TRACE
 from lanebench.units import format_time
 
 Numbers = NDArray[np.uint64]
@@ -24,6 +25,8 @@ _MESSAGE_NS, _BYTES_PER_NS = 1000, 4
 _SHORT_PAUSE_NS = 1_000_000
 #: A search plays them some twenty times, at the worst each after such a pause.
 _MOST_SEARCHED = 4000
+#: A search takes about as long as this many passes at full speed, and this many at the trace's own.
+_SEARCH_PASSES = (40, 3)
 
 
 def timed_pass_s(case: Case) -> float:
@@ -61,7 +64,7 @@ class Schedule:
 
     def repeat(self, case: Case) -> int:
         """The messages that are sent at full speed, over and over."""
-        if case.search and not case.count:
+        if case.search and not (case.count or case.get(WHOLE_TRACE)):
             time_s = case[Case.duration_s]
             return min(self._affordable(case, time_s), int(_MOST_SEARCHED * max(10 * time_s, 1)))
         return self._affordable(case, max(case.duration_s or 0, _REPEAT_S))
@@ -80,8 +83,25 @@ class Schedule:
             return timing
         gaps_ns = np.diff(times_ns, prepend=0)
         count = int(np.minimum(gaps_ns, _SHORT_PAUSE_NS).cumsum().searchsorted(whole_ns, "right"))
+        count = len(gaps_ns) if case.get(WHOLE_TRACE) else count
         longest_ns = _SHORT_PAUSE_NS * bool(gaps_ns[:count].max() > _SHORT_PAUSE_NS)
         return replace(timing, times_ns=timing.times_ns[:count], longest_pause_ns=longest_ns)
+
+    def whole_s(self, case: Case) -> float | None:
+        """About how long a trial takes to play all that the user asked for, or None if it would
+        play all of that anyway."""
+        wanted, has_times = min(case.count or len(self), len(self)), bool(len(self.times_ns))
+        timed = len(self.timed(case).times_ns) if has_times and not case.search else wanted
+        if min(self.repeat(case), timed) == wanted:
+            return None
+        costs_ns = self._costs_ns(wanted)
+        paced_ns = costs_ns.sum() * has_times
+        if has_times:
+            gaps_ns = np.diff(self.times_ns[:wanted] / (case.get(SPEED) or 1), prepend=0)
+            paced_ns = np.maximum(np.minimum(gaps_ns, _SHORT_PAUSE_NS), costs_ns).sum()
+        # Most steps of a search come near full speed, and a few are far slower.
+        flat_out, paced = _SEARCH_PASSES if case.search else (1, 1)
+        return float(flat_out * costs_ns.sum() + paced * paced_ns) / 1e9
 
     def warnings(self, case: Case, noun: str) -> Warnings:
         def first(count: int) -> str:
@@ -107,13 +127,18 @@ class Schedule:
         )
 
     def _affordable(self, case: Case, time_s: float) -> int:
-        if case.count:
-            return min(case.count, len(self))
-        costs_ns = self.sizes_bytes[: int(time_s * 1e9 / _MESSAGE_NS) + 1] / _BYTES_PER_NS
-        for column, per_ns in ((self.replies_bytes, _BYTES_PER_NS), (self.server_times_ns, 1)):
-            costs_ns += column[: len(costs_ns)] / per_ns if len(column) else 0
-        count = int((costs_ns + _MESSAGE_NS).cumsum().searchsorted(time_s * 1e9, "right"))
+        if case.count or case.get(WHOLE_TRACE):
+            return min(case.count or len(self), len(self))
+        costs_ns = self._costs_ns(int(time_s * 1e9 / _MESSAGE_NS) + 1)
+        count = int(costs_ns.cumsum().searchsorted(time_s * 1e9, "right"))
         return min(max(count, self.least), len(self))
+
+    def _costs_ns(self, count: int) -> NDArray[np.float64]:
+        """What each of the first messages takes on a middling lane."""
+        costs_ns = self.sizes_bytes[:count] / _BYTES_PER_NS + _MESSAGE_NS
+        for column, per_ns in ((self.replies_bytes, _BYTES_PER_NS), (self.server_times_ns, 1)):
+            costs_ns += column[:count] / per_ns if len(column) else 0
+        return costs_ns
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,3 +154,16 @@ class Timing:
 
     def apply(self, client: Any) -> None:
         client.longest_pause_ns, client.closed = self.longest_pause_ns, self.closed
+
+
+def schedule_of(case: Case, data: bytes | memoryview) -> Schedule:
+    """--reply-size and --server-time stand in for the columns that the trace lacks."""
+    found, time = Schedule.unpack(data), ServerTime.of(case)
+    if case.get(REPLY_SIZE) is not None and not len(found.replies_bytes):
+        found = replace(found, replies_bytes=np.full(len(found), case[REPLY_SIZE], np.uint64))
+    if time.mean_ns:
+        draw = (
+            np.random.default_rng(case.seed).standard_exponential if time.exponential else np.ones
+        )
+        found = replace(found, server_times_ns=(draw(len(found)) * time.mean_ns).astype(np.uint64))
+    return found

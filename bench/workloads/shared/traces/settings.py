@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from lanebench.bench.engine.case import MAX_SIZE_BYTES, Case
 from lanebench.errors import UsageError
-from lanebench.settings import PATH, SIZE, Kind, Role, Setting, parse_number
+from lanebench.settings import PATH, SIZE, TIME, Kind, Role, Setting, parse_number
 from lanebench.units import format_size, format_time, parse_size, parse_time
 
 if TYPE_CHECKING:
@@ -54,7 +54,11 @@ SPEED = Setting[float | None](
     limits=(0.01, 1e9), role=Role.CASE, label="speed {}×")
 COALESCE = Setting(
     "coalesce", _SIZE_OR_OFF, "For replay and kvcache: batch up to this size.", "off",
-    limits=(0, MAX_SIZE_BYTES), role=Role.CASE, key="coalesce_bytes")
+    limits=(0, MAX_SIZE_BYTES), role=Role.CASE | Role.SIZE, key="coalesce_bytes")
+#: A case has this if a limit makes it play more of its trace than it otherwise would. It is about
+#: how long that takes in each trial.
+WHOLE_TRACE = Setting[float | None](
+    "whole_trace_s", TIME, "", role=Role.UNMATCHED, label=lambda _: "the whole trace")
 # fmt: on
 
 

@@ -6,7 +6,7 @@ from lanebench.bench.engine.analysis import compare as comparing
 from lanebench.bench.engine.analysis.compare import CANNOT_TELL, OVER, WITHIN, compare_variants
 from lanebench.bench.engine.analysis.faster import Noise
 from lanebench.bench.engine.record import reading
-from lanebench.bench.engine.record.figures import CPU, FIGURES, P50, P99
+from lanebench.bench.engine.record.figures import CPU, KEYS, P50, P99
 
 NEAR, FAR = 110, 480
 SIDES = (("OLD", 1000), ("NEW", 3000))
@@ -172,7 +172,7 @@ def test_a_percentile_needs_its_operations():
 
 
 def test_a_case_without_the_named_figure_keeps_its_headline():
-    assert exceeds(change(made.result(), made.result(2000), FIGURES["keys_per_s"]), 0.05)
+    assert exceeds(change(made.result(), made.result(2000), KEYS), 0.05)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import made_records as made
 import pytest
 
 from lanebench.bench.engine.analysis.requirements import read_requirements
-from lanebench.bench.engine.record.figures import FIGURES
+from lanebench.bench.engine.record.figures import all_figures
 from lanebench.bench.engine.record.types import Breach
 from lanebench.errors import UsageError
 
@@ -19,7 +19,7 @@ from lanebench.errors import UsageError
 )
 def test_limits_are_read_in_their_units(text, figure, limit):
     (found,) = read_requirements(text)
-    assert (found.figure, found.limit) == (FIGURES[figure], limit)
+    assert (found.figure, found.limit) == (all_figures()[figure], limit)
 
 
 @pytest.mark.parametrize("text", ["p99<5", "p98<5us", "p99", "p99=5us", "bytes>1gb/s", ""])

@@ -28,7 +28,7 @@ def root(tmp_path, monkeypatch):
     def card(name, address, rate_bits_per_s):
         gids, link = (
             (devices.Gid(0, address, devices.ROCE_V2),),
-            sysfs.Pairing(False, rate_bits_per_s),
+            sysfs.PortFacts(False, rate_bits_per_s),
         )
         port = devices.Port(1, "active", devices.ETHERNET, 1024, gids, link=link)
         return devices.Device(name, "IB", (port,))

@@ -4,15 +4,26 @@ import struct
 
 import numpy as np
 import pytest
-from runner_support import case_of, ends_of, fresh_tables, need, planned, play  # noqa: F401
+from runner_support import (  # noqa: F401
+    case_of,
+    end_of,
+    ends_of,
+    fresh_tables,
+    holding_of,
+    need,
+    planned,
+    play,
+    script_of,
+)
 from support import QUICK, lanebench, measure, plan_of
 
 from lanebench.bench.engine.passes import Manner
+from lanebench.bench.engine.workload import spec_of
 from lanebench.bench.workloads.embeddings import keys, tables
-from lanebench.bench.workloads.embeddings import workload as embedding
+from lanebench.bench.workloads.embeddings.batches import key_pool
 from lanebench.bench.workloads.embeddings.shape import shape_of
 from lanebench.errors import CorruptError, UsageError
-from lanebench.native.bindings import lib
+from lanebench.native.bindings import ffi, lib
 from lanebench.units import MIB
 
 
@@ -80,7 +91,7 @@ def test_refusals(settings, cause):
 @pytest.mark.parametrize("dist", ["uniform", "zipf:1.1"])
 def test_every_table_is_asked_for_its_own_rows_alone(dist):
     case = case_of(tables="30x4,3x8,5x4", pooling=2, samples=7, dist=dist)
-    by_table = embedding.key_pool(case, 0, memoryview(b"")).keys.reshape(-1, 3, 14)
+    by_table = key_pool(case, 0, memoryview(b"")).keys.reshape(-1, 3, 14)
     assert [set(by_table[:, n].flat) for n in range(3)] == [
         set(range(30)),
         set(range(30, 35)),
@@ -97,13 +108,13 @@ def test_sums_equal_embedding_bags(store, width):
     lengths = [0, 1, 3, 1500, 0, 700, 2]
     case = case_of(tables=f"90x{width}", samples=7, pooling=400, store=store, layer="ps")
     direct = ends_of(case.replace(layer="storage-only", store="dense"))[0]
-    direct._service = embedding.Lookup().service(case)
+    direct._service = end_of("server", case).service
     service, direct._service = direct._service, direct._service.pointer
     ids = np.random.default_rng(1).integers(90, size=sum(lengths))
     named = list(map(lib.mix, ids.tolist())) if service.store.stores[0].sparse_keys else ids
     weights = np.empty((len(ids), width), np.float32)
     for row, key in zip(weights, named, strict=True):
-        lib.row_fill(embedding.ffi.from_buffer(row), 4 * width, int(key), 0)
+        lib.row_fill(ffi.from_buffer(row), 4 * width, int(key), 0)
     bag = torch.nn.EmbeddingBag.from_pretrained(torch.tensor(weights), mode="sum")
     expected = bag(torch.arange(len(ids)), torch.tensor(np.cumsum([0, *lengths[:-1]])))
     sums = np.frombuffer(direct._ask(request_for(lengths, named)), np.float32)
@@ -145,15 +156,15 @@ def test_a_files_columns_are_tables_and_its_cells_bags(tmp_path):
     (path := tmp_path / "clicks.csv").write_text("user,item\na,x/y/x\nb,\na,z\n")
     case, data = planned(keys=path, key_separator="/", samples=2, value_size=16)
     assert sizes_of(case) == [(2, 16), (3, 16)]
-    pool = embedding.key_pool(case, 0, data)
+    pool = key_pool(case, 0, data)
     (a, b, x, y, again), lengths = pool.batch_at(0)
     assert ({a, b}, lengths.tolist(), again) == ({0, 1}, [1, 1, 3, 0], x)
     (z,) = {2, 3, 4} - {x, y}
     assert [each.tolist() for each in pool.batch_at(1)] == [[a, a, z, x, y, x], [1, 1, 1, 3]]
     assert case.size_bytes == 6 * 16
     # A peer is not told the file, and must still expect the largest request.
-    assert embedding.Lookup().message_bytes(case.replace(keys=None)) == 8 + 4 * 4 + 6 * 8 + 4 * 16
-    joined = embedding.key_pool(case.replace(batch_size=1, pooling=2), 0, data)
+    assert spec_of(case.replace(keys=None)).message_bytes == 8 + 4 * 4 + 6 * 8 + 4 * 16
+    joined = key_pool(case.replace(batch_size=1, pooling=2), 0, data)
     assert [each.tolist() for each in joined.batch_at(0)] == [[a, b, x, y, x], [2, 3]]
     for settings, cause in (("9x4", "has 2 column"), ("2x4,2x4", "column 2 .* has 3 distinct")):
         with pytest.raises(UsageError, match=cause):

@@ -53,9 +53,10 @@ def test_mixed_in_both_loops_and_payloads_with_several_clients():
 
 
 def test_a_corrupted_row_gives_the_status_corrupt(monkeypatch):
-    real, head = trial.Trial._play_rounds, lib.row_head(7).to_bytes(8, "little")
+    real, head = trial.Trial._take_turns, lib.row_head(7).to_bytes(8, "little")
 
-    def spoil_a_row(self):
+    def spoil_a_row(self, phase):
+        real(self, phase)  # the first phase is the warm-up
         pid = self._launcher._processes[0].child.pid
         with open(f"/proc/{pid}/maps") as maps, open(f"/proc/{pid}/mem", "r+b", 0) as memory:  # noqa: PTH123
             for line in maps:
@@ -65,9 +66,8 @@ def test_a_corrupted_row_gives_the_status_corrupt(monkeypatch):
                     if (at := memory.read(end - start).find(head * 2)) >= 0:
                         memory.seek(start + at)
                         memory.write(b"\xff" * 8)
-        return real(self)
 
-    monkeypatch.setattr(trial.Trial, "_play_rounds", spoil_a_row)
+    monkeypatch.setattr(trial.Trial, "_take_turns", spoil_a_row)
     settings = {"layer": "ps", "transport": "shm", "rows": 10, "value_size": 16}
     (result,) = lanebench.run(**QUICK | settings)["results"]
     assert (result["status"], result["keys_per_s"]) == ("corrupt", None)

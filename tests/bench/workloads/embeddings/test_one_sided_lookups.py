@@ -2,9 +2,9 @@
 
 import made_records as made
 import pytest
+from runner_support import holding_of, script_of
 from support import measure, plan_of
 
-from lanebench.bench import workloads
 from lanebench.bench.engine.analysis import findings, matching
 from lanebench.bench.engine.passes import Manner, Pass
 from lanebench.native.bindings import ffi, lib
@@ -39,8 +39,7 @@ def test_what_cannot_be_read_directly_is_skipped(given, cause):
 
 def test_a_row_that_was_not_read_again_is_noticed():
     (case,) = plan_of(access="one-sided", transport="shm", layer="ps", rows=1, batch=1).cases
-    workload = workloads.load("lookup")
-    script, region = workload.script(case, 0, memoryview(b"")), workload.holding(case).region
+    script, region = script_of(case), holding_of(case).region
     parts = {"script": script.pointer, "depth": 1}
     parts |= {"began_ns": ffi.new("uint64_t[1]"), "latency": ffi.new("struct histogram *")}
     script.begin(Pass(Manner.HEADLINE, None), client := ffi.new("struct client *", parts))

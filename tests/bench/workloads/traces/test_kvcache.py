@@ -2,12 +2,12 @@ import csv
 import json
 
 import pytest
+from runner_support import end_of, holding_of
 from support import QUICK, codes, flags, lanebench, measure, plan_of, saved, serving
 
-from lanebench.bench import workloads
 from lanebench.bench.engine.passes import Manner, Pass
 from lanebench.bench.workloads.kvcache.pools import Pool, private_pages
-from lanebench.bench.workloads.regions.workload import Statement
+from lanebench.bench.workloads.shared.region_ends import Statement
 from lanebench.errors import CorruptError, UsageError
 from lanebench.native.bindings import ffi, lib
 
@@ -92,12 +92,12 @@ def test_a_peer_and_the_rpc_lanes_need_no_trace(trace, monkeypatch):
 
 def one_case(trace, **given):
     plan = plan_of(trace=trace, **SMALL | {"fragment": 256, "coalesce": 1024} | given)
-    return plan.cases[0], workloads.load("kvcache")
+    return plan.cases[0]
 
 
 def test_fragments_land_scattered_and_a_wrong_one_is_noticed(trace):
-    case, workload = one_case(trace, transport="uds")
-    service, pages = workload.service(case), private_pages("client", 2**20)
+    case = one_case(trace, transport="uds")
+    service, pages = end_of("server", case).service, private_pages("client", 2**20)
     pool = Pool(case, private_pages("server", 2**20)).fields
     first = lib.mix(pool["salt"]) % pool["pages"]
     places = [(first + n * pool["step"]) % pool["pages"] * 256 for n in range(4)]
@@ -116,9 +116,9 @@ def test_fragments_land_scattered_and_a_wrong_one_is_noticed(trace):
 
 
 def test_the_owner_notices_a_put_that_never_came(trace):
-    case, workload = one_case(trace, transport="shm")
+    case = one_case(trace, transport="shm")
     with pytest.raises(CorruptError, match="lacks fragments"):
-        workload.holding(case).verify(Pass(Manner.HEADLINE, None), [Statement(0, 0, 1, 1024)])
+        holding_of(case).verify(Pass(Manner.HEADLINE, None), [Statement(0, 0, 1, 1024)])
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import codes, measure, plan_of
+from support import QUICK, codes, flags, lanebench, measure, plan_of, saved
 
 from lanebench.bench.engine.case import Case
 from lanebench.bench.workloads.replay.batches import batch_edges
@@ -143,3 +143,30 @@ def test_what_cannot_be_played_is_refused_in_the_plan(tmp_path, text, given, sai
     (tmp_path / "t.csv").write_text(text)
     with pytest.raises(UsageError, match=said):
         plan_of(trace=tmp_path / "t.csv", **given)
+
+
+def _late_burst(folder, quiet):
+    """Small messages a millisecond apart, and then one that keeps the server for 0.3 s."""
+    rows = [f"{n / 1000},64,0" for n in range(quiet)] + [f"{quiet / 1000},64,0.3"]
+    (path := folder / "late.csv").write_text("\n".join(["time_s,size_bytes,server_time_s", *rows]))
+    return path
+
+
+def test_a_limit_is_judged_on_the_whole_trace(tmp_path):
+    given = QUICK | {
+        "trace": _late_burst(tmp_path, 2100),
+        "transport": "uds",
+        "out": tmp_path / "a",
+    }
+    done = lanebench("run", *flags(**given, require="max<290ms"))
+    (result,) = saved(tmp_path / "a")["results"]
+    assert done.returncode == 3 and result["samples"] == 2101 and result["latency_ns"]["max"] >= 3e8
+    assert "whole trace" in result["stage_notes"]["copy"] and "trace_cut" not in codes(result)
+
+
+def test_a_trace_that_is_too_long_to_judge_is_refused_with_the_time_and_the_ways_out(tmp_path):
+    given = {"trace": _late_burst(tmp_path, 100_000), "transport": "uds", "require": "p99<1ms"}
+    with pytest.raises(ValueError, match=r"(?s)about 101 s a trial.*--speed.*--count"):
+        plan_of(**given)
+    for way_out in ({"count": 1000}, {"speed": 10}, {"repeat": 1}, {"max_time": "10min"}):
+        assert plan_of(**given | way_out).cases

@@ -9,10 +9,11 @@ from lanebench.bench.engine.analysis import compare
 from lanebench.bench.engine.analysis.requirements import read_requirements
 from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.record.figures import Latency
-from lanebench.bench.engine.record.types import ClusterFacts, ClusterPair, Record, Result
+from lanebench.bench.engine.record.types import ClusterFacts, Record, Result
 from lanebench.bench.engine.record.writing import RecordFolder
-from lanebench.bench.engine.run.pairs import rounds
 from lanebench.bench.workloads.links import suspects as links
+from lanebench.bench.workloads.links.pairs import ClusterPair, suspects_of
+from lanebench.bench.workloads.links.procedure import rounds
 
 DEAD = {"status": "timeout", "message": "=<b>silence", "bytes_per_s": None, "latency_ns": Latency()}
 HALF, LATE = {"bytes_per_s": 5e8}, {"latency_ns": Latency(p50=9000)}
@@ -23,7 +24,7 @@ def pair(ranks, **changed):
     return ClusterPair(ranks, **usual | {"lane": "tcp", "same_host": False} | changed)
 
 
-def surveyed(count, faults, hosts=None, slack_ns=0):
+def measured_links(count, faults, hosts=None, slack_ns=0):
     every = itertools.permutations(range(count), 2)
     pairs = [
         pair(each, **{"measured": 1 + (each in faults)} | faults.get(each, {})) for each in every
@@ -31,15 +32,13 @@ def surveyed(count, faults, hosts=None, slack_ns=0):
     settings = {"layer": "transport", "workload": "links", "transport": "tcp", "size_bytes": 65536}
     result = Result(case=Case(settings | {"depth": 1, "clients": 1}), stopped_by="repeat")
     shape = {"workers": count, "servers": 0, "colocate": False, "connections": 1, "links": []}
-    result.cluster = ClusterFacts(
-        **shape, model_bytes=None, partition_bytes=None, transport="tcp", ipc=True
-    )
+    result.cluster = ClusterFacts(**shape, transport="tcp", ipc=True)
     links.conclude(result, [pairs], hosts or list(map(str, range(count))), slack_ns)
     return result
 
 
 def named(*arguments, **options):
-    suspects = surveyed(*arguments, **options).cluster.suspects
+    suspects = suspects_of(measured_links(*arguments, **options).cluster)
     return [(each.kind, each.ranks, each.figure, each.way) for each in suspects]
 
 
@@ -96,17 +95,17 @@ def test_nothing_is_named_on_one_measurement_and_only_wrong_bytes_are_never_forg
 
 
 def test_limits_and_compare_bind_every_link():
-    healthy, slow, dead = (surveyed(4, {(1, 2): fault}) for fault in ({}, HALF, DEAD))
+    healthy, slow, dead = (measured_links(4, {(1, 2): fault}) for fault in ({}, HALF, DEAD))
     (limit,) = read_requirements("bytes_per_s>900MB/s")
     assert [limit.judge([each]).met for each in (healthy, slow, dead)] == [True, False, False]
     (change,) = compare.compare([Record(results=[healthy])], [Record(results=[dead])]).changes
     assert change.verdict == compare.WORSE
-    assert surveyed(2, {(0, 1): DEAD, (1, 0): DEAD}).status == "timeout"
+    assert measured_links(2, {(0, 1): DEAD, (1, 0): DEAD}).status == "timeout"
 
 
 @pytest.mark.parametrize(("count", "suffix"), [(8, "md"), (8, "html"), (100, "txt")])
 def test_the_report_has_the_matrix_the_suspects_and_the_cause(tmp_path, count, suffix):
-    record = Record(results=[surveyed(count, {(1, 2): HALF, (3, 4): DEAD})], complete=True)
+    record = Record(results=[measured_links(count, {(1, 2): HALF, (3, 4): DEAD})], complete=True)
     RecordFolder(tmp_path).save(record)
     out = tmp_path / f"a.{suffix}"
     assert lanebench("report", tmp_path, "--output", out).returncode == 0

@@ -4,6 +4,7 @@ import made_records as made
 import pytest
 
 from lanebench.bench.workloads.embeddings import estimate
+from lanebench.bench.workloads.shared import traffic
 from lanebench.errors import UsageError
 from lanebench.units import parse_bandwidth
 
@@ -35,7 +36,7 @@ def test_doubtful_bandwidth(text):
     ],
 )
 def test_cluster_times(workers, servers, times_s):
-    assert astuple(estimate.cluster(workers, servers, 10**9, 1e9))[:3] == pytest.approx(times_s)
+    assert astuple(traffic.cluster(workers, servers, 10**9, 1e9))[:3] == pytest.approx(times_s)
 
 
 @pytest.mark.parametrize(
@@ -43,12 +44,12 @@ def test_cluster_times(workers, servers, times_s):
 )
 def test_server_instances(gbits, count):
     link = parse_bandwidth(f"{gbits}Gb/s")
-    assert estimate.cluster(2, 2, 1, link).server_instances == count
-    assert estimate.cluster(2, 2, 1, link, "rdma").server_instances == 1
+    assert traffic.cluster(2, 2, 1, link).server_instances == count
+    assert traffic.cluster(2, 2, 1, link, "rdma").server_instances == 1
 
 
 def test_one_worker_needs_no_server():
-    assert "no server" in estimate.cluster_advice(1, 1, estimate.cluster(1, 1, 1, 1e9))[0]
+    assert "no server" in traffic.cluster_advice(1, 1, traffic.cluster(1, 1, 1, 1e9))[0]
 
 
 def test_a_record_without_lookups():

@@ -1,0 +1,160 @@
+"""The answer to --rate max, drawn from every request of every trial's search.
+
+One trial can find a quiet stretch between two stalls, and a user's service cannot. So a load counts
+only if all the requests that any trial sent at it, or at a lighter load, meet the limits together.
+"""
+
+import math
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from lanebench.bench.engine.analysis.requirements import Requirement
+from lanebench.bench.engine.case import Case
+from lanebench.bench.engine.record.figures import CAPACITY, LATENCIES, Figure, Figures, Totals
+from lanebench.bench.engine.record.trial_bands import totals_of
+from lanebench.bench.engine.record.types import Capacity, LoadPoint, Notice, Result, Stalls
+from lanebench.bench.engine.run.blocks import Block
+from lanebench.bench.engine.workload import Knob
+
+#: No load is said to hold on fewer blocks than this.
+CONFIRMING_BLOCKS = 5
+#: A lane that ends further behind than this share of its time is living on its queue.
+_MOST_BEHIND = 0.02
+#: Queueing alone hardly ever delays a request to this many times the usual p90. A stall does.
+_STALL_FACTOR = 8
+
+#: The blocks that were played at each load, in operations a second.
+_Tried = Mapping[float, Sequence[Block]]
+
+
+@dataclass(frozen=True)
+class Searched:
+    """How one trial's search ended."""
+
+    #: The highest load at which most blocks met the limits, or else the lightest load.
+    sustained_per_s: float
+    #: The load that it ended on, and whether all the requests at that load met the limits.
+    per_s: float
+    held: bool
+    tried: _Tried
+
+
+class _Stalled(NamedTuple):
+    """A block in which an end stopped."""
+
+    longest_ns: float
+    #: At least this many separate stalls are needed to explain its late requests.
+    stalls: int
+
+
+def holds(case: Case, limits: Sequence[Requirement], blocks: Sequence[Block]) -> bool:
+    """Whether the blocks, taken together, meet the limits and keep up with their load."""
+    totals, clients = totals_of(case, blocks), [c for block in blocks for c in block.clients]
+    # The last reply needs a round trip however idle the lane is, and the first request a gap.
+    trip_ns = totals.latency.percentile(1) or 0
+    behind_ns = sum(each.window_ns - each.span_ns - trip_ns for each in clients)
+    spare_ns = sum(
+        (each.span_ns + each.skipped_ns) * (_MOST_BEHIND + 1 / each.requests) for each in clients
+    )
+    met = all(each.allows(_value(each.figure, totals)) for each in limits)
+    return met and behind_ns <= max(spare_ns, trip_ns)
+
+
+def conclude(
+    result: Result, searches: Sequence[Searched], knob: Knob, limits: Sequence[Requirement]
+) -> None:
+    """The result comes with the median of its trials. This lowers that to what all of them bear."""
+    case, tried = result.case, dict[float, list[Block]]()
+    for per_s, blocks in (each for search in searches for each in search.tried.items()):
+        tried.setdefault(per_s, []).extend(blocks)
+    top_per_s = statistics.median_low(each.sustained_per_s for each in searches)
+    sustained = {per_s: blocks for per_s, blocks in tried.items() if per_s <= top_per_s}
+    stalled = list(_stalled(sustained, min(each.limit for each in limits)))
+    watched_s = sum(block.window_s for block in _up_to(sustained, top_per_s))
+    hopeless = any(_break_any_load(stalled, watched_s, each) for each in limits)
+    found_per_s = None if hopeless else _highest(case, limits, searches, tried)
+
+    offered_per_s = found_per_s or top_per_s
+    pooled, own = totals_of(case, _up_to(tried, offered_per_s)), tried[offered_per_s]
+    for figure in (each for each in LATENCIES if each.pooled):
+        figure.put(result, max(figure.of(result) or 0, _value(figure, pooled)))
+    if not found_per_s:
+        for figure in LATENCIES:
+            figure.put(result, _value(figure, pooled))
+    _put_capacity(result, found_per_s)
+    cpu_ns = sum(block.asked.cpu_ns + block.answered.cpu_ns for block in own)
+    result.capacity = capacity = Capacity(
+        limits_ns={each.figure.name: each.limit for each in limits},
+        knob=knob.key,
+        unit_per_s=knob.per_s,
+        offered_per_s=offered_per_s,
+        cpus=cpu_ns / 1e9 / sum(block.window_s for block in own),
+        curve=[_point(case, per_s, tried[per_s]) for per_s in sorted(tried)],
+    )
+    if stalled:
+        lengths_ns = [each.longest_ns for each in stalled]
+        per_s = sum(each.stalls for each in stalled) / watched_s
+        capacity.stalls = Stalls(per_s, statistics.median(lengths_ns), max(lengths_ns))
+    if not found_per_s:
+        capacity.attainable_ns = {it.figure.name: _value(it.figure, pooled) for it in limits}
+    elif missed := sum(not each.held for each in searches):
+        text = f"{missed} of {len(searches)} trials found no rate that meets the limit."
+        result.warnings.append(Notice("unsteady", f"{text} The host's stalls may be the cause."))
+
+
+def _highest(
+    case: Case, limits: Sequence[Requirement], searches: Sequence[Searched], tried: _Tried
+) -> float | None:
+    middle_per_s = statistics.median_low(each.per_s * each.held for each in searches)
+    for per_s in sorted((each for each in tried if each <= middle_per_s), reverse=True):
+        blocks = _up_to(tried, per_s)
+        enough = len(blocks) >= CONFIRMING_BLOCKS
+        if enough and holds(case, limits, blocks) and holds(case, limits, tried[per_s]):
+            return per_s
+    return None
+
+
+def _put_capacity(result: Result, per_s: float | None) -> None:
+    ends = result.interval(CAPACITY)
+    result.capacity_per_s = per_s
+    widened = (min(ends[0], per_s), max(ends[1], per_s)) if ends and per_s else None
+    result.ci95[CAPACITY.interval_key] = widened
+
+
+def _stalled(sustained: _Tried, limit_ns: float) -> Iterator[_Stalled]:
+    """The blocks with a delay that is over the limit, and that their load does not explain."""
+    usual_ns = math.inf
+    for per_s in sorted(sustained, reverse=True):
+        latencies = [block.asked.latency for block in sustained[per_s]]
+        usual_ns = min(usual_ns, statistics.median_low(it.percentile(90) or 0 for it in latencies))
+        least_ns = max(limit_ns, _STALL_FACTOR * usual_ns)
+        for latency in (each for each in latencies if each.max_ns > least_ns):
+            # One stall delays the requests that arrive in it, and at most as many while it drains.
+            caught = 2 * latency.max_ns / 1e9 * per_s + 1
+            yield _Stalled(latency.max_ns, max(int(latency.count_above(least_ns) / caught), 1))
+
+
+def _break_any_load(stalled: Sequence[_Stalled], watched_s: float, limit: Requirement) -> bool:
+    """However light the load, a request that is due early in a stall waits out the rest of it."""
+    if not limit.figure.pooled:
+        return False
+    late_ns = sum(max(each.longest_ns - limit.limit, 0) for each in stalled)
+    allowed = 1 / limit.figure.least_ops if limit.figure.least_ops else 0
+    return late_ns > allowed * watched_s * 1e9
+
+
+def _up_to(tried: _Tried, most_per_s: float) -> list[Block]:
+    return [block for per_s, blocks in tried.items() if per_s <= most_per_s for block in blocks]
+
+
+def _value(figure: Figure, totals: Totals) -> float:
+    return (figure.measure and figure.measure(totals)) or 0
+
+
+def _point(case: Case, per_s: float, blocks: Sequence[Block]) -> LoadPoint:
+    totals, figures = totals_of(case, blocks), Figures()
+    for figure in LATENCIES:
+        figure.put(figures, _value(figure, totals))
+    return LoadPoint(per_s, figures.latency_ns, len(blocks))

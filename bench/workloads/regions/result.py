@@ -1,0 +1,15 @@
+"""What a reader must know about one-sided operations on one host."""
+
+from lanebench.bench.engine.case import Case
+from lanebench.bench.engine.record import recording
+from lanebench.bench.engine.workload import Input, Warnings
+
+
+class Recording(recording.Recording):
+    def warnings(self, case: Case, given: Input, l3_bytes: int | None) -> Warnings:
+        text = (
+            "the owner leaves its region alone, so on shm what fits in the client's cache stays "
+            "there: this is no transfer between CPUs."
+        )
+        contended = case.workload == "atomic" and case.clients > 1
+        return [("own_cache", text)] if case.transport == "shm" and not contended else []
