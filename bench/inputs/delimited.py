@@ -14,18 +14,18 @@ from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 from lanebench.bench.inputs.cells import Cells, Strings, joined
 from lanebench.bench.inputs.files import problem
 from lanebench.bench.inputs.layout import NO_SEPARATOR, find_layout, find_separator, is_value, split
-from lanebench.bench.inputs.table import MAX_COLUMNS, SAMPLE_ROWS, Hints, Table, no_data, too_wide
+from lanebench.bench.inputs.table import (
+    MAX_COLUMNS,
+    SAMPLE_ROWS,
+    SKIPPED,
+    Hints,
+    Table,
+    no_data,
+    too_wide,
+)
 
 MAX_QUOTED_LINES = 10_000
 
-#: The lines that are no data, by the name that the summary gives them.
-_SKIPPED = {
-    "blank": '[\\s,;|"\xa0]*',
-    # These are rules, fences and counts of rows, as Markdown and database shells draw them.
-    "decoration": r'[-=\s|+:,;]*(--|==)[-=\s|+:,;]*|\(\d+ rows?\)\s*|```\w*\s*|"?sep=."?\s*',
-    # Without the space it could be a key, such as a hashtag or a colour.
-    "comment": r"#+( .*)?",
-}
 _TOTAL = r'(?i)"?((grand |sub)?totals?|sum|average|mean):?"? *'
 _OPENS_QUOTE = re.compile(r'(^|^([^#].*)?[,;\t|]) *"([^"]|"")*$')
 _QUOTE = "a quote is misplaced or never closed in {}.", 'Close it; write "" for a quote in a cell.'
@@ -42,20 +42,22 @@ def open_delimited(path: Path, blocks: Iterator[Cells], hints: Hints) -> Table:
         raise too_wide(path)
     if not data:
         raise problem(path, line, "no data follows the header.", "Add at least one row.")
-    between, skipped = re.escape(separator), dict(_SKIPPED)
+    between, skipped = re.escape(separator), dict(SKIPPED)
     # Files that were joined repeat their header. Among single words, the same word is a key.
     if has_header and (width > 1 or all(is_value(row[0]) for row in data if row != top)):
         skipped["header"] = between.join(f' *"?{re.escape(name)} *"? *' for name in top)
         data = [row for row in data if row != top] or data
+    # No line to skip starts with one of these. An s could start "sep=".
+    harmless = "".join({*string.ascii_letters, *string.digits} - {"s", top[0][:1] * has_header})
 
     def read(indices: Sequence[int]) -> Iterator[list[Cells]]:
         last = first[:0]
         for lines in chain([first], blocks):
             lines = table.without(lines, (lines.places == line) & has_header, "header")
-            odd = lines.places < line
-            # Patterns are slow, and of the lines to skip only a header can start with a digit.
-            if (has_header and is_value(top[0])) or not lines.has_at(0, string.digits).all():
-                odd |= lines.match("|".join(skipped.values()))
+            # Patterns are slow, so they are tried only on lines that start in a telling way.
+            odd = ~lines.has_at(0, harmless)
+            odd[odd] = lines[odd].match("|".join(skipped.values()))
+            odd |= lines.places < line
             rest = lines[odd]
             for reason, pattern in {**skipped, "title": ".*"}.items():
                 rest = table.without(rest, rest.match(pattern), reason)
@@ -72,8 +74,8 @@ def open_delimited(path: Path, blocks: Iterator[Cells], hints: Hints) -> Table:
 
 def _first_rows(lines: Cells, hints: Hints) -> tuple[str, list[list[str]], list[int]]:
     """Returns the separator, the cells of the first rows, and the line of each row."""
-    start = lines[~lines.match(f"{_SKIPPED['blank']}|{_SKIPPED['decoration']}")]
-    comments = start.match(_SKIPPED["comment"])
+    start = lines[~lines.match(f"{SKIPPED['blank']}|{SKIPPED['decoration']}")]
+    comments = start.match(SKIPPED["comment"])
     end = int(comments.argmin()) + SAMPLE_ROWS if len(start) else 0
     start, comments = start[:end], comments[:end]
     separator = find_separator(start[~comments].text.to_pylist(), hints)
@@ -121,7 +123,7 @@ def _parse(lines: Cells, separator: str, width: int, indices: Sequence[int]) -> 
     cell = f'(?:{quoted}|[^"{between}][^{between}]*|)'
     if separator == " ":
         text = pc.replace_substring_regex(pc.ascii_trim_whitespace(text), f"({cell} ) *", r"\1")
-    elif has_quotes and lines.match(rf"(.*{between})?[\s\xa0].*|.*[\s\xa0]({between}.*)?").any():
+    elif has_quotes and lines.match(rf"(.*{between})?\s.*|.*\s({between}.*)?").any():
         space = rf"[^\S{between}]*"
         padded = f"{space}({quoted}|[^{between}]*?){space}({between}|$)"
         text = pc.replace_substring_regex(text, padded, r"\1\2")

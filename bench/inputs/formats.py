@@ -16,7 +16,7 @@ from lanebench.bench.inputs.cells import Cells
 from lanebench.bench.inputs.delimited import open_delimited
 from lanebench.bench.inputs.files import SHORTEN, as_text, damaged, problem
 from lanebench.bench.inputs.json_lines import open_json_lines
-from lanebench.bench.inputs.table import SAMPLE_ROWS, Hints, Table, no_data
+from lanebench.bench.inputs.table import SAMPLE_ROWS, SKIPPED, Hints, Table, no_data
 from lanebench.bench.inputs.typed import open_npy, open_parquet
 from lanebench.units import GIB, MIB, format_size
 
@@ -57,7 +57,8 @@ def open_table(path: Path, stream: io.BufferedReader, hints: Hints) -> Iterator[
 def _open_text(path: Path, blocks: Iterator[Cells], hints: Hints) -> Table:
     if (first := next(blocks, None)) is None:
         raise no_data(path)
-    start = "\n".join(first.text[:SAMPLE_ROWS].to_pylist()).lstrip()
+    head = first[:SAMPLE_ROWS]
+    start = "\n".join(head[~head.match("|".join(SKIPPED.values()))].text.to_pylist()).lstrip()
     for sign, (name, remedy) in _FOREIGN.items():
         if re.match(sign, start):
             remedy = remedy.replace("FILE", shlex.quote(str(path)))

@@ -17,8 +17,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lanebench.bench.inputs.cells import Cells, Strings, joined
-from lanebench.bench.inputs.table import Table
+from lanebench.bench.inputs.cells import Cells, Strings, bytes_of, joined
+from lanebench.bench.inputs.table import SKIPPED, Table
 
 #: The names that lead to a field, from the outermost object inwards.
 _Field = tuple[str, ...]
@@ -35,7 +35,7 @@ _STRINGS = msgspec.json.Decoder(str)
 def open_json_lines(path: Path, blocks: Iterator[Cells]) -> Table:
     """The columns are the fields that occur in the first block of lines."""
     first, firsts = next(blocks), dict[_Field, str]()
-    for entry in _decoded(_without_nan(first[~first.match(r"\s*")]), _OBJECTS):
+    for entry in _decoded(_without_nan(first[~first.match("|".join(SKIPPED.values()))]), _OBJECTS):
         for field, value in _leaves(entry):
             firsts[field] = firsts.get(field) or ("" if value is None else str(value))
     # An object that is null on some lines is not a column beside its own fields.
@@ -47,7 +47,8 @@ def open_json_lines(path: Path, blocks: Iterator[Cells]) -> Table:
         columns = [_Column() for _ in wanted]
         for lines in chain([first], blocks):
             if not (lines.has_at(0, "{") & lines.has_at(-1, "}")).all():
-                lines = table.without(lines, lines.match(r"\s*"), "blank")
+                for reason, pattern in SKIPPED.items():
+                    lines = table.without(lines, lines.match(pattern), reason)
                 lines.refuse(~lines.match(r"\s*\{.*\}\s*"), "{} is not a JSON object.", _REMEDY)
             if len(lines):
                 values = _values(_without_nan(lines), wanted)
@@ -66,7 +67,7 @@ def _leaves(entry: dict[str, Any], above: _Field = ()) -> Iterator[tuple[_Field,
 
 
 def _without_nan(lines: Cells) -> Cells:
-    if b"NaN" not in (data := joined(lines.text)) and b"Infinity" not in data:
+    if b"NaN" not in (data := bytes_of(lines.text).tobytes()) and b"Infinity" not in data:
         return lines
     texts = lines.text.to_pylist()
     return lines.written(pa.array(_STRING_OR_NAN.sub(lambda m: m[1] or "null", t) for t in texts))

@@ -13,9 +13,9 @@ from lanebench.units import MIB
 
 Ids = NDArray[np.uint32]
 
-_SHARES = 32
+_SHARES = 128
 #: A share encodes the strings that wait in it once they take this much, and more than it knows.
-WAITING_BYTES = 6 * MIB
+WAITING_BYTES = 2 * MIB
 
 
 def is_first(ids: Ids) -> NDArray[np.bool_]:
@@ -29,11 +29,14 @@ class _Share:
 
     def __init__(self) -> None:
         self.known: Strings = pa.array([], pa.string())
+        #: For each string of this share: its place among all strings, and its number here.
+        self.places: list[Ids] = [np.zeros(0, np.uint32)]
         self.ids: list[Ids] = [np.zeros(0, np.uint32)]
         self._waiting: list[Strings] = []
         self._waiting_bytes = 0
 
-    def add(self, text: Strings) -> None:
+    def add(self, text: Strings, places: Ids) -> None:
+        self.places.append(places)
         self._waiting.append(text)
         self._waiting_bytes += text.nbytes
         if self._waiting_bytes > max(WAITING_BYTES, self.known.nbytes):
@@ -49,7 +52,6 @@ class Numbering:
     def __init__(self) -> None:
         self.count = 0
         self._shares = [_Share() for _ in range(_SHARES)]
-        self._checksums = [np.zeros(0, np.uint8)]
 
     @property
     def least_distinct(self) -> int:
@@ -62,25 +64,22 @@ class Numbering:
             return
         edges = edges_of(text)
         sums = np.add.reduceat(bytes_of(text), edges[:-1] - edges[0], dtype=np.uint8) % _SHARES
-        self.count += len(text)
-        self._checksums.append(sums)
         order, ends = sums.argsort(kind="stable"), np.bincount(sums, minlength=_SHARES).cumsum()
         for share, rows in zip(self._shares, np.split(order, ends[:-1]), strict=True):
             if len(rows):
-                share.add(text.take(rows))
+                share.add(text.take(rows), rows.astype(np.uint32) + self.count)
+        self.count += len(text)
 
     def finish(self) -> Ids:
         """Returns the number of every string that was added."""
-        checksums = np.concatenate(self._checksums)
-        ids, firsts, distinct = np.empty(self.count, np.uint32), [], 0
-        for checksum, share in enumerate(self._shares):
+        # Each string first gets the place where it appeared first, and those are then counted.
+        origins, is_new = np.empty(self.count, np.uint32), np.zeros(self.count, bool)
+        for share in self._shares:
             share.encode()
-            places, own = np.flatnonzero(checksums == checksum), np.concatenate(share.ids)
-            ids[places] = own + distinct
-            firsts.append(places[is_first(own)].astype(np.uint32))
-            distinct += len(share.known)
-            share.ids.clear()
-        # So far each share has a range of numbers. They are now put in the order of the file.
-        numbers, order = np.empty(distinct, np.uint32), np.concatenate(firsts).argsort()
-        numbers[order] = np.arange(distinct, dtype=np.uint32)
-        return numbers[ids]
+            places, own = np.concatenate(share.places), np.concatenate(share.ids)
+            share.places, share.ids = [], []
+            firsts = places[is_first(own)]
+            origins[places], is_new[firsts] = firsts[own], True
+        numbers = is_new.cumsum(dtype=np.uint32)
+        numbers -= 1
+        return numbers[origins]

@@ -17,6 +17,14 @@ if TYPE_CHECKING:
 
 SAMPLE_ROWS = 200
 MAX_COLUMNS = 4096
+#: The lines of text that are no data, by the name that the summary gives them.
+SKIPPED = {
+    "blank": '[\\s,;|"\xa0]*',
+    # These are rules, fences and counts of rows, as Markdown and database shells draw them.
+    "decoration": r'[-=\s|+:,;]*(--|==)[-=\s|+:,;]*|\(\d+ rows?\)\s*|```\w*\s*|"?sep=."?\s*',
+    # Without the space it could be a key, such as a hashtag or a colour.
+    "comment": r"(#+|//)( .*)?",
+}
 
 #: Reads all rows, once. Each batch has the cells of the columns whose indices were given.
 Read = Callable[[Sequence[int]], Iterator[list["Cells"]]]
@@ -134,7 +142,7 @@ def columns(names: Sequence[str]) -> str:
 
 def words(name: str) -> list[str]:
     """Splits a column's name into words in lower case: 'msgSize (KiB)' gives msg, size, kib."""
-    spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name)
+    spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])|(?i:(?=tokens$))", " ", name)
     return re.findall(r"[^\W_]+", re.sub("[µμ]", "u", spaced.lower()))
 
 

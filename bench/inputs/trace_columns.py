@@ -58,7 +58,7 @@ def take_units_row(table: Table) -> list[str]:
     if not (table.header and table.is_delimited and table.sample[0][1:]):
         return []
     units = [column[0] for column in table.sample]
-    if not ((filled := [*filter(words, units)]) and all(map(naming.is_unit, filled))):
+    if not all(map(naming.is_unit, filter(words, units))):
         return []
     table.sample = [column[1:] for column in table.sample]
     return units

@@ -230,11 +230,12 @@ JSON_LINES = "".join(
             user_id=pa.array(["a", "b", "a", "c"]).dictionary_encode(), item_id=[7, np.nan, 9, 7]
         ),
         JSON_LINES,
+        f"```json\n# by hand\n{JSON_LINES}```\n",
         JSON_LINES.replace(', "item_id": null', "").replace("\n", "\r\n\n").encode("utf-16"),
         gzip.compress(JSON_LINES.encode()),
         pa.compress(CLEAN.encode(), "zstd", asbytes=True),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_other_formats(tmp_path, content):
     found = read(tmp_path, content)

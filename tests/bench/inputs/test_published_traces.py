@@ -49,6 +49,8 @@ def test_mooncake_and_azure_are_known_by_their_columns(read):
     assert lists(found) == [[4120, 2400, 4120], [0, 30_000_000, 500_000_000], [20, 24, 28], None]
     assert found.ignored_columns == ["hash_ids"] and "(in units of 1 ms)" in found.summary
     assert lists(read(AZURE, scale=2)) == [[600, 40], [0, 1_250_000_100], [80, 14], None]
+    for same in (AZURE.upper(), AZURE.replace("\n", "\n-,-,-\n", 1)):
+        assert read(same, scale=2).digest() == read(AZURE, scale=2).digest()
 
 
 def test_mooncakes_names_with_fractions_of_a_second_are_not_its_milliseconds(read):
