@@ -30,6 +30,7 @@ from lanebench.bench.workloads.embeddings.settings import (
 )
 from lanebench.bench.workloads.embeddings.shape import KEY_BYTES, shape_of
 from lanebench.bench.workloads.embeddings.stock import StockList
+from lanebench.bench.workloads.shared.header import HEADER
 from lanebench.bench.workloads.shared.one_sided import (
     ACCESS,
     is_one_sided,
@@ -51,7 +52,7 @@ from lanebench.units import MIB
 class _Embedding(Workload):
     settings: ClassVar[tuple[Setting[Any], ...]] = (
         *(STORE, TABLES, ROWS, VALUE_SIZE, BATCH, SAMPLES),
-        *(DIST, KEYS, KEY_COLUMNS),
+        *(DIST, KEYS, KEY_COLUMNS, HEADER),
     )
     defaults = {LAYER: "storage,ps"}
     cluster_settings: ClassVar[tuple[Setting[Any], ...] | None] = (

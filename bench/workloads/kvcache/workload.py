@@ -51,7 +51,7 @@ class KvCache(Traced):
 
     settings = (
         flags.WHOLE_TRACE,
-        *(TRACE, flags.SIZE_COLUMN, flags.TIME_COLUMN, flags.TIME_UNIT),
+        *flags.READING,
         *(BYTES_PER_TOKEN, BLOCK_TOKENS, POOL_SIZE, SPEED, FRAGMENT, COALESCE, ACCESS),
     )
     defaults = {Case.depth: str(USUAL_DEPTH), ACCESS: ""}

@@ -27,8 +27,8 @@ class Replay(Traced):
 
     settings = (
         flags.WHOLE_TRACE,
-        *(TRACE, flags.SIZE_COLUMN, flags.REPLY_COLUMN, flags.TIME_COLUMN),
-        *(flags.SERVER_TIME_COLUMN, flags.TIME_UNIT, flags.BYTES_PER_UNIT),
+        *flags.READING,
+        *(flags.REPLY_COLUMN, flags.SERVER_TIME_COLUMN, flags.BYTES_PER_UNIT),
         *(REPLY_SIZE, SERVER_TIME, SPEED, COALESCE),
     )
     defaults = {Case.depth: ""}

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lanebench.bench.engine.case import MAX_SIZE_BYTES, Case
+from lanebench.bench.workloads.shared.header import HEADER
 from lanebench.errors import UsageError
 from lanebench.settings import PATH, SIZE, TIME, Kind, Role, Setting, parse_number
 from lanebench.units import format_size, format_time, parse_size, parse_time
@@ -34,7 +35,7 @@ TRACE = Setting(
     "trace", PATH, "For replay and kvcache: sizes, and optional times, replies and server times.",
     role=Role.CASE | Role.FILE, many=False, label="{}")
 SIZE_COLUMN = Setting(
-    "size_column", _COLUMN, "The trace's column of sizes: a name, or a number from 1.",
+    "size_column", _COLUMN, "The trace's column of sizes: a name, a.b if nested, or a number.",
     role=Role.CASE, many=False)
 REPLY_COLUMN = Setting(
     "reply_column", _COLUMN, "Its column of reply sizes, or none.", role=Role.CASE, many=False)
@@ -42,6 +43,9 @@ TIME_COLUMN = Setting(
     "time_column", _COLUMN, "Its column of times, or none.", role=Role.CASE, many=False)
 SERVER_TIME_COLUMN = Setting(
     "server_time_column", _COLUMN, "Its column of server times, or none.",
+    role=Role.CASE, many=False)
+COUNT_COLUMN = Setting(
+    "count_column", _COLUMN, "Its column of how often each row is sent, or none.",
     role=Role.CASE, many=False)
 TIME_UNIT = Setting(
     "time_unit", _UNIT, "The unit of its times, like ms, or 100ns for Windows' ticks.",
@@ -60,10 +64,12 @@ COALESCE = Setting(
 WHOLE_TRACE = Setting[float | None](
     "whole_trace_s", TIME, "", role=Role.UNMATCHED, label=lambda _: "the whole trace")
 # fmt: on
+#: These say how to read a trace, for every workload that plays one.
+READING = (TRACE, SIZE_COLUMN, TIME_COLUMN, COUNT_COLUMN, TIME_UNIT, HEADER)
 
 
 def read_trace_of(case: Case, block_tokens: int | None = None) -> "Trace":
-    """In bytes, or with `block_tokens` in tokens."""
+    """The sizes are in bytes, or in tokens if `block_tokens` is given."""
     if not case.get(TRACE):
         raise UsageError(f"{case.workload} has nothing to replay.", "Give it --trace FILE.")
     from lanebench.bench.inputs import trace_names as roles
@@ -75,9 +81,11 @@ def read_trace_of(case: Case, block_tokens: int | None = None) -> "Trace":
         roles.REPLY: REPLY_COLUMN,
         roles.TIME: TIME_COLUMN,
         roles.SERVER: SERVER_TIME_COLUMN,
+        roles.COUNT: COUNT_COLUMN,
     }
     columns = {role: case[flag] for role, flag in flags.items() if case.get(flag)}
-    asked = Reading(columns, case.get(TIME_UNIT), case.get(BYTES_PER_UNIT), block_tokens)
+    units = case.get(TIME_UNIT), case.get(BYTES_PER_UNIT)
+    asked = Reading(columns, *units, block_tokens, case.get(HEADER))
     trace = read_trace(Path(case[TRACE]), asked)
     if case.get(SPEED) and trace.times_ns is None:
         remedy = "Choose their column with --time-column, or leave the speed alone."

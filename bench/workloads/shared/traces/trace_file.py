@@ -21,6 +21,8 @@ class TraceFile(msgspec.Struct):
     server_time_s: float | None = None
     #: The most connections that are in use at once.
     connections: int | None = None
+    #: This is a SHA-256 of what was read. Records of 0.2.0 and before have none.
+    digest: str | None = None
 
 
 TRACE_FILE = Entry("trace_file", TraceFile, file_counts=("messages", "bytes"))
@@ -40,4 +42,5 @@ def facts_of(trace: "Trace", unit_bytes: int = 1) -> TraceFile:
         reply_bytes=total(trace.replies_bytes),
         server_time_s=None if server_ns is None else server_ns / 1e9,
         connections=trace.connections,
+        digest=trace.digest(),
     )
