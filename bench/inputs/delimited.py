@@ -42,9 +42,11 @@ def open_delimited(path: Path, blocks: Iterator[Cells], hints: Hints) -> Table:
         raise too_wide(path)
     if not data:
         raise problem(path, line, "no data follows the header.", "Add at least one row.")
-    between, skipped = re.escape(separator), dict(SKIPPED)
+    between = re.escape(separator)
+    skipped = SKIPPED | {"blank": f'[\\s"\xa0{between}]*'}
+    are_codes = all(re.search(r"[\d@:/]", row[0]) for row in data if row != top)
     # Files that were joined repeat their header. Among single words, the same word is a key.
-    if has_header and (width > 1 or all(is_value(row[0]) for row in data if row != top)):
+    if has_header and (width > 1 or are_codes):
         skipped["header"] = between.join(f' *"?{re.escape(name)} *"? *' for name in top)
         data = [row for row in data if row != top] or data
     # No line to skip starts with one of these. An s could start "sep=".

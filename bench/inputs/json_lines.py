@@ -18,11 +18,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lanebench.bench.inputs.cells import Cells, Strings, bytes_of, joined
-from lanebench.bench.inputs.table import SKIPPED, Table
+from lanebench.bench.inputs.table import SKIPPED, Table, no_data
 
 #: The names that lead to a field, from the outermost object inwards.
 _Field = tuple[str, ...]
 
+_MOST_LEVELS = 32
 _NULL = msgspec.Raw(b"null")
 _REMEDY = "Write one JSON object on each line."
 #: Python's json module writes NaN and Infinity, which are not JSON.
@@ -37,7 +38,9 @@ def open_json_lines(path: Path, blocks: Iterator[Cells]) -> Table:
     first, firsts = next(blocks), dict[_Field, str]()
     for entry in _decoded(_without_nan(first[~first.match("|".join(SKIPPED.values()))]), _OBJECTS):
         for field, value in _leaves(entry):
-            firsts[field] = firsts.get(field) or ("" if value is None else str(value))
+            firsts[field] = firsts.get(field) or value
+    if not firsts:
+        raise no_data(path)
     # An object that is null on some lines is not a column beside its own fields.
     objects = {field[:depth] for field in firsts for depth in range(1, len(field))}
     fields = [field for field, value in firsts.items() if value or field not in objects]
@@ -58,12 +61,12 @@ def open_json_lines(path: Path, blocks: Iterator[Cells]) -> Table:
     return table
 
 
-def _leaves(entry: dict[str, Any], above: _Field = ()) -> Iterator[tuple[_Field, object]]:
+def _leaves(entry: dict[str, Any], above: _Field = ()) -> Iterator[tuple[_Field, str]]:
     for name, value in entry.items():
-        if isinstance(value, dict):
+        if isinstance(value, dict) and len(above) < _MOST_LEVELS:
             yield from _leaves(value, (*above, name))
         else:
-            yield (*above, name), value
+            yield (*above, name), str(value) if isinstance(value, str | int) else "[]" * bool(value)
 
 
 def _without_nan(lines: Cells) -> Cells:

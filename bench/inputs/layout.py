@@ -55,13 +55,16 @@ def find_separator(lines: list[str], hints: Hints) -> str:
         cut = [row for line in lines if len(row := split(line, separator)) > 1]
         if 2 * len(cut) <= len(lines):
             continue
-        phrases = all(len(row) == 2 and row[1].isalpha() for row in cut)  # "4 KiB", "New York"
-        if separator == " " and (best_score or phrases or one_name):
-            continue
+        width = _usual_width(cut)
+        even = sum(len(row) == width for row in cut)
+        if separator == " ":
+            has_units = all(len(row) == 2 and row[1].isalpha() for row in cut)  # as in "4 KiB"
+            is_prose = 4 * even < 3 * len(cut) or (hints.header and " " not in lines[0].strip())
+            if best_score or one_name or has_units or is_prose:
+                continue
         if separator == "|" and one_name and not any(map(hints.is_header, cut[:MAX_TITLE_ROWS])):
             continue
-        width = _usual_width(cut)
-        if (score := len(cut) + sum(len(row) == width for row in cut)) > best_score:
+        if (score := len(cut) + even) > best_score:
             best, best_score = separator, score
     return best
 
@@ -118,7 +121,7 @@ def _is_code_like(cell: str, others: list[str]) -> bool:
         return re.sub(varying, "0", cell) in {re.sub(varying, "0", each) for each in others}
 
     if re.search("[@:/=|]", cell):  # It is like ann@example.com, or /images/logo.png.
-        return shares_shape(r"[\w.-]+")
+        return "://" in cell or shares_shape(r"[\w.-]+")
     if not re.search(r"\d", cell):
         return False
     # It is like user_7, or B00X4WHP5E.

@@ -13,7 +13,7 @@ from lanebench.bench.inputs.cells import Cells, bytes_of, edges_of
 from lanebench.bench.inputs.numbering import Ids, Numbering
 
 # A spreadsheet shows a long number with fewer digits than its exponent calls for: 1.23457E+15.
-_ROUNDED = "|".join(rf"-?\d([.,]\d{{1,{n}}})?E\+0?{n + 1}" for n in range(1, 40))
+_ROUNDED = "|".join(rf"-?\d[.,]\d{{1,{n}}}[eE]\+0?{n + 1}" for n in range(1, 40))
 
 
 class Lookups:

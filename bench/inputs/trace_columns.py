@@ -77,7 +77,7 @@ def find_columns(table: Table, units: list[str], asked: Reading) -> dict[str, Co
     settled |= {REPLY, SERVER, CONNECTION} if asked.block_tokens else {BLOCKS}
     roles |= _named(table, names, settled, [each.index for each in roles.values()])
     taken = {each.index for each in roles.values()}
-    left = [n for n, column in enumerate(table.sample) if n not in taken and any(column)]
+    left = [n for n in range(table.width) if n not in taken and (names[n] or any(table.sample[n]))]
     if SIZE not in roles:
         if table.header or len(left) != 1:
             unit = "tokens" if asked.block_tokens else "bytes"
@@ -143,7 +143,7 @@ def _named(
 def _ask_about(table: Table, names: list[str], left: list[int], settled: set[str]) -> None:
     """Refuses to ignore a column that may say when, or how often, a row is sent."""
     for index in left:
-        name, first = names[index], next(filter(None, table.sample[index]))
+        name, first = names[index], next(filter(None, table.sample[index]), "0")
         if naming.classify(name):
             continue
         if not settled & {TIME, GAP} and (naming.may_be_time(name) or _STAMP.fullmatch(first)):
@@ -181,7 +181,7 @@ def _scale_times(table: Table, roles: dict[str, Column], unit_ns: float | None) 
     """--time-unit is for the columns whose names give no unit, or for all if every name does."""
     held = [role for role in (TIME, GAP, SERVER) if role in roles]
     unnamed = [role for role in held if not roles[role].scale]
-    unix_ns = _unix_unit_ns(table.sample[roles[TIME].index][0]) if TIME in unnamed else None
+    unix_ns = _unix_unit_ns(table, roles[TIME].index) if TIME in unnamed else None
     if not unit_ns:
         if unix_ns:
             roles[TIME] = replace(roles[TIME], scale=unix_ns)
@@ -197,7 +197,10 @@ def _scale_times(table: Table, roles: dict[str, Column], unit_ns: float | None) 
         roles[role] = replace(roles[role], scale=unit_ns)
 
 
-def _unix_unit_ns(cell: str) -> int | None:
+def _unix_unit_ns(table: Table, index: int) -> int | None:
+    if {"elapsed", "relative", "rel", "offset"}.intersection(words(table.name(index))):
+        return None
+    cell = table.sample[index][0]
     number = float(cell.replace(",", ".")) if _BARE_NUMBER.fullmatch(cell) else 0
     units_ns = (1, 10**3, 10**6, 10**9)
     return next((each for each in units_ns if _UNIX_S[0] <= number * each / 1e9 < _UNIX_S[1]), None)

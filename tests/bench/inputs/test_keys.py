@@ -91,6 +91,8 @@ def test_one_table_saved_in_many_ways(tmp_path, content):
         "My export\nkey\n5\n6\nkey\n5",
         "ann@example.com\nbo@example.org\nann@example.com\n",
         "f47ac10b-58cc\n0e02b2c3-d479\nf47ac10b-58cc\n",
+        "id\na@x.org\nid\nb@x.org\na@x.org\n",
+        "key\n;\n1e+05\n;\n",
         "B00X4WHP5E\nB07FZ8S74R\nB00X4WHP5E\n",
         "user:1\nuser:2\nuser:1\n",
         "key,\nAnn,\nBo Li,\nAnn,\n",
@@ -176,6 +178,8 @@ def test_a_first_row_that_could_be_either_is_asked_about(tmp_path, lines):
 def test_the_user_has_the_last_word_on_the_header(tmp_path):
     assert read(tmp_path, "0\n5\n6\n", header=True).lookups == 2
     assert read(tmp_path, "user\nadmin\nuser\n", header=False).ids.tolist() == [0, 1, 0]
+    assert read(tmp_path, "query\nshoes in size 4\nhats in size 5\n", header=True).lookups == 2
+    assert read(tmp_path, "red shoes\na hat for men\nx y z\n", header=False).lookups == 3
     assert read(tmp_path, "key\nlock\nkey\ndoor\n").lookups == 3
     assert read(tmp_path, "name,age\nann,3\nbob,4\n", ["1"]).lookups == 2
     with pytest.raises(UsageError, match="whether 'name, town' is a header"):
