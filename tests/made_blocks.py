@@ -32,11 +32,17 @@ def block(manner, number, time_ns, floors=(), lag_ns=0, stall_ns=0, client=(), s
     return Block(manner, number, [asked], [end(server)], window_ns / 1e9, list(floors))
 
 
-def result_of(trials, link=None, **settings):
+def result_of(trials, link=None, warnings=(), **settings):
     """`trials` is a list of lists of blocks."""
     plan = plan_of(**{"transport": "tcp", "size": 1000, "wait": "block"} | settings)
     case, tally = plan.cases[-1], Tally(Bands())
-    facts = {"cpus": [0], "lanes": {}, "warnings": [], "emulated": False, "peak_rss_bytes": None}
+    facts = {
+        "cpus": [0],
+        "lanes": {},
+        "warnings": warnings,
+        "emulated": False,
+        "peak_rss_bytes": None,
+    }
     report = EndReport(**facts, link_bytes_per_s=link, clock_cost_ns=CLOCK_NS)
     for number, blocks in enumerate(trials):
         tally.bands.learn(each.floors_ns for each in blocks if each.manner is Manner.HEADLINE)

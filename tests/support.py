@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -52,10 +53,14 @@ def flags(**settings):
 
 
 def measure(**settings):
-    """The results of a quick real run, which must all be ok."""
+    """The results of a quick real run, which must all be ok.
+
+    Other tests share its CPUs. Their time is left in the stages, so that no stage comes out null.
+    """
     from lanebench import run
 
-    results = run(**QUICK | settings)["results"]
+    with mock.patch("lanebench.bench.engine.record.trial_bands.SHARED_CPU_CODES", frozenset()):
+        results = run(**QUICK | settings)["results"]
     assert results and [each["message"] for each in results] == [None] * len(results)
     return results
 
@@ -67,6 +72,11 @@ def codes(holder):
 def own_codes(holder):
     """The warnings but for those that a busy or virtual machine can add to any run."""
     return codes(holder) - {"busy_cpu", "steal_time", "throttled"}
+
+
+def disturbed(result):
+    """Whether others took time from it, which can leave a stage null."""
+    return bool(codes(result) & {"busy_cpu", "throttled"})
 
 
 def until(condition, timeout_s=60):

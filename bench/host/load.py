@@ -46,6 +46,18 @@ def ranks() -> set[int]:
     return set(map(int, os.environ.get(_RANKS, "").split()))
 
 
+def thread_waited_ns(thread: Path = Path("/proc/thread-self")) -> int:
+    """How long a thread has waited for a CPU while ready to run; 0 if the kernel does not say."""
+    return sum(map(int, read_text(thread / "schedstat").split()[1:2]))
+
+
+def process_waited_ns() -> int:
+    """The same, summed over the threads that this process has now."""
+    with suppress(OSError):
+        return sum(map(thread_waited_ns, Path("/proc/self/task").iterdir()))
+    return 0
+
+
 class Times(NamedTuple):
     """Of one CPU, since boot."""
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 from rpc_support import require_lane
-from support import lanebench
+from support import disturbed, lanebench
 
 from lanebench import errors
 from lanebench.transports.interface.transport import Options
@@ -32,7 +32,9 @@ def test_workloads_run_with_stages(lane, flags, tmp_path):
     assert done.returncode == 0, done.stderr
     for result in json.loads(done.stdout)["results"]:
         shown, hidden = ("codec", "slot") if lane[1] == "grpc" else ("slot", "codec")
-        assert result["stages_ns"][shown] > 0 and result["stages_ns"][hidden] is None
+        stages = result["stages_ns"]
+        assert disturbed(result) if stages[shown] is None else stages[shown] > 0
+        assert stages[hidden] is None
 
 
 @pytest.mark.parametrize("name", ["grpc", "brpc"])

@@ -24,6 +24,7 @@ from lanebench.bench.engine.record.figures import (
     CPU,
     KEYS,
     OPS,
+    OTHERS,
     P50,
     P99,
     RETENTION,
@@ -31,6 +32,7 @@ from lanebench.bench.engine.record.figures import (
     Figure,
     all_figures,
 )
+from lanebench.bench.engine.record.others import HIDDEN
 from lanebench.bench.engine.record.types import Band, Result
 from lanebench.bench.engine.workload import by_latency
 from lanebench.settings import Role
@@ -212,7 +214,9 @@ def bands(scope: Scope) -> Iterator[Table]:
 
 
 def stages(scope: Scope, results: Sequence[Result]) -> Iterator[Table]:
-    if not (results := [each for each in results if len(advice.split(each)) > 1]):
+    if not (
+        results := [each for each in results if len(advice.split(each)) > 1 or advice.hidden(each)]
+    ):
         return
     splits = [(result, advice.split(result)) for result in results]
 
@@ -231,7 +235,9 @@ def stages(scope: Scope, results: Sequence[Result]) -> Iterator[Table]:
     means = column("mean", results, lambda r: time(advice.mean_ns(r)), 1)
     floors = column("copy floor", results, lambda result: time(COPY_FLOOR.of(result)), 1)
     parts = [
-        each for part in (*STAGES, *findings_of(scope.first).phase_names) for each in columns(part)
+        each
+        for part in (*STAGES, OTHERS, *findings_of(scope.first).phase_names)
+        for each in columns(part)
     ]
     notes = _stage_notes(scope, results)
     yield table(
@@ -240,16 +246,23 @@ def stages(scope: Scope, results: Sequence[Result]) -> Iterator[Table]:
 
 
 def _stage_notes(scope: Scope, results: Sequence[Result]) -> Iterator[str]:
+    disturbed = [result for result in results if result.others_ns]
     if findings_of(scope.first).phases(scope.first):
+        if most_ns := max((each.others_ns or 0 for each in disturbed), default=0):
+            yield f"The phases include up to {format_time(most_ns)} that other processes took."
         return
     wholes = " or of ".join(dict.fromkeys(map(advice.whole, results)))
     if any(map(advice.stamped, results)):
         yield f"Stages are parts of {wholes} in a separate pass, and include its clock reads."
     else:
         yield f"A stage is what removing it would save of {wholes}."
+    if disturbed:
+        yield "Others is time that other processes or a CPU quota took. It is in no stage."
     if any(result.copy_floor_ns for result in results):
         yield "Copy floor is one copy with no lane."
-    if odd := [result for result in results if not advice.adds_up(result)]:
+    if odd := [
+        result for result in results if not (advice.adds_up(result) or advice.hidden(result))
+    ]:
         who = (which := Roster(results).which(odd)) and f" for {which}"
         yield f"The stages do not add up to the mean{who}, so do not rely on them."
     # Why a stage is absent matters only beside lanes that have it, or where there is a wire.
@@ -257,8 +270,11 @@ def _stage_notes(scope: Scope, results: Sequence[Result]) -> Iterator[str]:
     notes: dict[tuple[str, str], list[Result]] = {}
     for result in results:
         for stage, note in result.stage_notes.items():
-            if stage in shown or (stage == "wire" and result.case.peer):
+            wanted = stage in shown or (stage == "wire" and result.case.peer)
+            if wanted and note != HIDDEN:
                 notes.setdefault((stage, note), []).append(result)
+        if hidden := advice.hidden(result):
+            notes.setdefault((names.listed(hidden), HIDDEN), []).append(result)
     for (stage, note), some in notes.items():
         which = Roster(results).which(some)
         yield f"{stage.capitalize()}{f' on {which}' * bool(which)}: {note}."

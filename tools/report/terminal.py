@@ -27,7 +27,7 @@ from lanebench.bench.engine.analysis.elements import (
     Table,
 )
 from lanebench.bench.engine.analysis.wording import all_findings
-from lanebench.bench.engine.record.figures import STAGES
+from lanebench.bench.engine.record.figures import OTHERS, STAGES
 from lanebench.bench.engine.record.types import Record
 from lanebench.tools.report import outline
 from lanebench.units import printable
@@ -46,7 +46,7 @@ _PAINTS = [(":", "white"), ("=", "yellow"), (".", "blue"), ("#", "green"), ("~",
 _PAINTS += [("@", "magenta"), ("%", "red"), ("+", "bright_green")]
 _LOOKS = {
     part: paint
-    for parts in (STAGES, *(each.phase_names for each in all_findings()))
+    for parts in ((*STAGES, OTHERS), *(each.phase_names for each in all_findings()))
     for part, paint in zip(parts, itertools.cycle(_PAINTS))
 }
 #: From the best figure to the worst.

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from lanebench.bench.engine.analysis import names, ranking
 from lanebench.bench.engine.analysis.scope import Scope
 from lanebench.bench.engine.analysis.wording import findings_of, terms_of
+from lanebench.bench.engine.record.figures import OTHERS
+from lanebench.bench.engine.record.others import HIDDEN
 from lanebench.bench.engine.record.types import Result, Saving
 from lanebench.bench.engine.workload import spec_of
 
@@ -15,12 +17,19 @@ _MOST_GAP = 1.25
 
 
 def split(result: Result) -> dict[str, float]:
-    """In ns: its stages, or the phases that its workload shows in their place."""
-    return dict(findings_of(result).phases(result)) or result.stages_ns.known()
+    """In ns: its stages and the time that others took, or the phases that its workload shows."""
+    others = {OTHERS: result.others_ns} if result.others_ns else {}
+    return dict(findings_of(result).phases(result)) or result.stages_ns.known() | others
+
+
+def hidden(result: Result) -> list[str]:
+    """The stages that others' time kept from being measured."""
+    return [stage for stage, note in result.stage_notes.items() if note == HIDDEN]
 
 
 def shares(result: Result) -> dict[str, float]:
-    parts_ns = split(result)
+    """Each part's share of them all. There are none if a part is unknown."""
+    parts_ns = {} if hidden(result) and not findings_of(result).phases(result) else split(result)
     return {part: time_ns / sum(parts_ns.values()) for part, time_ns in parts_ns.items() if time_ns}
 
 
@@ -73,7 +82,8 @@ def largest_stages(scope: Scope) -> Iterator[str]:
             if len(split(result)) > 1 and parts and adds_up(result):
                 part = max(parts, key=parts.__getitem__)
                 of = f" of {whole(result)}" * (not clauses)
-                clause = f"{parts[part]:.0%}{of} in {part}{scope.at(result)}"
+                where = "waiting for others to leave its CPUs" if part == OTHERS else f"in {part}"
+                clause = f"{parts[part]:.0%}{of} {where}{scope.at(result)}"
                 clauses += [clause] * (not faint(result, part))
         if clauses:
             yield f"{lane} spends {', and '.join(clauses)}"

@@ -8,6 +8,7 @@ from lanebench.bench.engine.analysis.scope import Roster, counted, span
 from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.record import stats
 from lanebench.bench.engine.record.figures import CAPACITY, Figure
+from lanebench.bench.engine.record.others import SHARED_CPU_CODES
 from lanebench.bench.engine.record.types import Band, Notice, Record, Result
 from lanebench.units import format_time
 
@@ -38,14 +39,18 @@ def thin(result: Result, figure: Figure, band: int = 0, share: float = 1) -> boo
 
 
 def against(result: Result, figure: Figure) -> str | None:
-    """The code of a warning that puts this figure in doubt, if the result has one."""
-    spoilers = {
-        "busy_cpu": True,
-        "throttled": True,
-        "steal_time": figure.pooled,
-        "unsteady": figure is CAPACITY,
-    }
-    return next((each.code for each in result.warnings if spoilers.get(each.code)), None)
+    """The code of a warning that puts this figure in doubt, if the result has one.
+
+    A few disturbed trials cannot move a median, but one is enough to make a tail.
+    """
+    spoilers = {"steal_time": figure.pooled, "unsteady": figure is CAPACITY}
+    spoilers |= dict.fromkeys(SHARED_CPU_CODES, True)
+    harmless = 0 if figure.pooled else stats.TRIMMED_SHARE * len(result.trials)
+    for code in (each.code for each in result.warnings if spoilers.get(each.code)):
+        # A warning that no single trial owns is of them all.
+        if not 0 < sum(code in trial.warnings for trial in result.trials) <= harmless:
+            return code
+    return None
 
 
 def margin(holder: Result | Band, key: str, value: float | None) -> float | None:

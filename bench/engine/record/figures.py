@@ -59,6 +59,8 @@ class Stages(msgspec.Struct):
 
 
 STAGES: tuple[str, ...] = Stages.__struct_fields__
+#: The part of an operation's time that is no stage, because others took it.
+OTHERS = "others"
 
 
 class Figures(msgspec.Struct, kw_only=True):
@@ -79,6 +81,8 @@ class Figures(msgspec.Struct, kw_only=True):
     copy_floor_ns: Number | None = None
     retention: Number | None = None
     stages_ns: Stages = field(default_factory=Stages)
+    #: What other processes or a CPU quota took from one operation. It is in no stage.
+    others_ns: Number | None = None
     #: The stages whose interval holds zero.
     below_resolution: list[str] = []
     #: The server's own time in a pass that is stamped at every boundary, and that pass's cost.

@@ -1,6 +1,7 @@
 """From a case's trials to its result."""
 
 import itertools
+import math
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ from lanebench.bench.engine.record.figures import (
     Stages,
     all_figures,
 )
+from lanebench.bench.engine.record.others import HIDDEN
 from lanebench.bench.engine.record.trial_bands import TrialBand, splitter_for, trial_bands
 from lanebench.bench.engine.record.types import Band, Notice, Result, Saving, Trial
 from lanebench.bench.engine.run.histogram import Histogram
@@ -108,7 +110,7 @@ class Tally:
         ends = {"client": splitter.client, "server": splitter.server}
         result.cpus = (splitter.client.cpus[0], splitter.server.cpus[0])
         result.emulated |= any(end.emulated for end in self.last.reports)
-        result.stage_notes = splitter.notes()
+        result.stage_notes = splitter.notes() | result.stage_notes
         if result.samples is None:
             result.stage_notes["queue"] = "an unpaced stream has no latency"
         for name in Stages.__struct_fields__:
@@ -183,19 +185,29 @@ def _add_stages(result: Result, parts: Sequence[TrialBand]) -> None:
     every, parts = parts, [part for part in parts if not part.trial.floor_moved] or parts
     for name in Stages.__struct_fields__:
         own = every if name == "queue" else parts  # which holds the stalls of the mean's trials
-        if values := [part.stages_ns[name] for part in own if name in part.stages_ns]:
+        found = [part.stages_ns[name] for part in own if name in part.stages_ns]
+        if values := [each for each in found if not math.isnan(each)]:
             value = statistics.median(values)
             setattr(result.stages_ns, name, max(value, 0))
             interval = result.ci95[f"{name}_ns"] = stats.signed_interval(values)
             if any(values) and min([value, *(interval or ())]) <= 0:
                 result.below_resolution.append(name)
-    if shares := [part.in_place_saving for part in parts if part.in_place_saving is not None]:
-        share = statistics.median(shares)
-        result.savings = [Saving("--payload inplace", share, stats.signed_interval(shares))]
-    middle = middle_of(parts).trial
+        elif found:
+            result.stage_notes[name] = HIDDEN
+    result.others_ns = statistics.median(part.trial.others_ns or 0 for part in every)
+    if left := [part.left_in_place for part in parts if part.left_in_place is not None]:
+        result.savings = [_saving("--payload inplace", left)]
+    middle = middle_of([it for it in parts if it.trial.stamped_mean_ns is not None] or parts).trial
     for name in ("server_stages_ns", "stamped_mean_ns", "stamp_cost_ns", "stamp_gap_ns"):
         setattr(result, name, getattr(middle, name))
     result.own = middle.own | result.own
+
+
+def _saving(change: str, left: Sequence[float]) -> Saving:
+    """`left` gives, for each trial, the share of an operation's time that the change leaves."""
+    usual = statistics.median(left)
+    ends = stats.interval(left, usual)
+    return Saving(change, max(1 - usual, 0), ends and (max(1 - ends[1], 0), max(1 - ends[0], 0)))
 
 
 def middle_of(parts: Sequence[TrialBand]) -> TrialBand:

@@ -6,16 +6,19 @@
 
 `slot`, `serve` and `codec` cannot be left out, so they are stamped, in blocks of their own.
 Server time is counted as it is spent, and taken off each block: it may differ from one to the next.
+So is time that others took. Where that cannot be done, a time is NaN, and its stage has no figure.
 """
 
+import math
 import statistics
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.passes import Manner
 from lanebench.bench.engine.plan import needs
 from lanebench.bench.engine.record.figures import STAGES, Figures, Stages
+from lanebench.bench.engine.record.others import TIME_SLICE_NS, Taken, taken_from
 from lanebench.bench.engine.run.blocks import Block
 from lanebench.bench.engine.run.protocol import EndReport, Measurement
 from lanebench.bench.engine.workload import crowded, spec_of
@@ -31,6 +34,8 @@ class Splitter:
     local: bool
     #: Whether the server spent server time.
     works: bool = False
+    #: Whether others used its CPUs during the trial.
+    disturbed: bool = False
 
     @property
     def serial(self) -> bool:
@@ -67,16 +72,26 @@ class Splitter:
         return notes | self.absent()
 
     def time_ns(self, block: Block) -> float:
-        """Of one operation, apart from its wait to be sent and from both programs' own work."""
-        asked, work_ns = block.asked, _work_ns([block])
+        """One operation's time, without its wait to be sent, the programs' work or others' time."""
+        asked, work_ns, taken = block.asked, _work_ns([block]), self._taken(block)
+        if not (taken.exact or taken.slight):
+            return math.nan
         if self.serial:
-            return (asked.latency.sum_ns - asked.lag_ns - asked.outside_ns) / asked.ops - work_ns
+            apart_ns = asked.lag_ns + asked.outside_ns + taken.time_ns * taken.exact
+            return (asked.latency.sum_ns - apart_ns) / asked.ops - work_ns
         return asked.window_ns / asked.ops - self.case.think_time_s * 1e9 - work_ns
 
+    def others_ns(self, blocks: Sequence[Block]) -> float:
+        """What others took from one operation of these blocks."""
+        return sum(self._taken(it).time_ns for it in blocks) / sum(it.asked.ops for it in blocks)
+
     def split(self, blocks: ByManner) -> dict[str, float]:
-        """Noise can take a small stage below zero. Nothing if a kind of block is missing."""
+        """Each stage's time. Noise can take a small one below zero.
+
+        A stage is left out if a kind of block is missing, and is NaN if others' time hides it.
+        """
         full = blocks.get(Manner.ALONE) or blocks[Manner.HEADLINE]
-        full_ns = statistics.median(map(self.time_ns, full))
+        full_ns = _median(map(self.time_ns, full))
         if not blocks.get(Manner.STAMPED):
             return {}
         store = blocks.get(Manner.STORE) or blocks[Manner.STAMPED]
@@ -88,22 +103,24 @@ class Splitter:
             stages |= self._lane_stages(blocks, full, stages["serve"])
         stages["serve"] += _work_ns(blocks[Manner.HEADLINE])
         if (queue_ns := self._queue_ns(blocks, full_ns)) is not None:
-            stages["queue"] = queue_ns
+            stages["queue"] = math.nan if self._queued_for_others(blocks, queue_ns) else queue_ns
         return {name: time_ns for name, time_ns in stages.items() if name not in self.absent()}
 
-    def saving(self, blocks: ByManner, manner: Manner) -> float | None:
-        """The share of an operation's time that it saves."""
+    def time_left(self, blocks: ByManner, manner: Manner) -> float | None:
+        """The share of an operation's time that remains when it is played in this manner."""
         if not blocks.get(manner):
             return None
         usual = (not crowded(self.case) and blocks.get(Manner.ALONE)) or blocks[Manner.HEADLINE]
         work_ns = _work_ns(usual)
-        return self._paired(
-            usual, blocks[manner], lambda old, new: (old - new) / max(old + work_ns, 1)
-        )
+
+        def left(old_ns: float, new_ns: float) -> float:
+            return max(new_ns + work_ns, 1) / max(old_ns + work_ns, 1)
+
+        return None if math.isnan(share := self._paired(usual, blocks[manner], left)) else share
 
     def add_stamps(self, figures: Figures, blocks: ByManner) -> None:
         """What the pass that is stamped at every boundary shows."""
-        for block in blocks.get(Manner.STAMPED, ())[:1]:
+        for block in [it for it in blocks.get(Manner.STAMPED, ()) if self._taken(it).slight][:1]:
             asked, absent = block.asked, self.absent()
             spent_ns = {
                 name: it / asked.ops for name, it in asked.spent_ns.items() if name != "idle"
@@ -111,25 +128,30 @@ class Splitter:
             stamps = sum(count for name, count in asked.stamps.items() if name != "idle")
             figures.stamped_mean_ns = sum(spent_ns.values())
             figures.stamp_cost_ns = stamps * self.client.clock_cost_ns / asked.ops
-            unstamped_ns = statistics.median(map(self.time_ns, blocks[Manner.HEADLINE]))
-            figures.stamp_gap_ns = self.time_ns(block) - unstamped_ns
+            gap_ns = self.time_ns(block) - _median(map(self.time_ns, blocks[Manner.HEADLINE]))
+            figures.stamp_gap_ns = None if math.isnan(gap_ns) else gap_ns
             serving = block.answered if block.servers else asked
             figures.server_stages_ns = own_stages(serving, asked.ops, absent)
+
+    def _taken(self, block: Block) -> Taken:
+        return taken_from(block, self.serial) if self.disturbed else Taken()
 
     def _lane_stages(
         self, blocks: ByManner, full: Sequence[Block], serve_ns: float
     ) -> dict[str, float]:
         absent, empty = self.absent(), blocks[Manner.EMPTY_STAMPED]
         payload_ns = self._paired(full, blocks[Manner.EMPTY], lambda whole, bare: whole - bare)
-        empty_ns = statistics.median(map(self.time_ns, blocks[Manner.EMPTY]))
+        empty_ns = _median(map(self.time_ns, blocks[Manner.EMPTY]))
         slot_ns = 0 if "slot" in absent else self._stamped_ns("slot", empty, self.serial)
         codec_ns = self._stamped_ns("codec", blocks[Manner.STAMPED], self.serial)
         empty_codec_ns = self._stamped_ns("codec", empty, self.serial)
         wire_ns = 0 if "wire" in absent else self._wire_ns() or 0
         slot_ns = min(slot_ns, empty_ns)
+        # To wake on a CPU that others keep busy is not what it is on an idle one.
+        wakes = self.disturbed and self.case.wait != "spin" and empty_ns < TIME_SLICE_NS
         return {
             "slot": slot_ns,
-            "sync": empty_ns - slot_ns - empty_codec_ns,
+            "sync": math.nan if wakes else empty_ns - slot_ns - empty_codec_ns,
             "copy": payload_ns - serve_ns - wire_ns - (codec_ns - empty_codec_ns),
             "wire": wire_ns,
             "codec": codec_ns,
@@ -147,31 +169,55 @@ class Splitter:
         mean_ns = sum(each.latency.sum_ns - each.outside_ns for each in asked) / ops
         return mean_ns - _work_ns(blocks[Manner.HEADLINE]) - full_ns
 
+    def _queued_for_others(self, blocks: ByManner, queue_ns: float) -> bool:
+        """Whether others may have made much of the queue: one interruption delays all behind it."""
+        queued = blocks.get(Manner.TIMED) or blocks[Manner.HEADLINE]
+        waited_ns = _median(it.asked.waited_ns + it.answered.waited_ns for it in queued)
+        return self.disturbed and bool(queue_ns) and waited_ns > queue_ns / 4
+
     def _paired(
         self, ones: Sequence[Block], others: Sequence[Block], of: Callable[[float, float], float]
     ) -> float:
         """The median over the rounds that have both; or if there are none, of the two medians."""
-        times = [{block.round: self.time_ns(block) for block in side} for side in (ones, others)]
+        times = [
+            {it.round: time_ns for it in side if not math.isnan(time_ns := self.time_ns(it))}
+            for side in (ones, others)
+        ]
+        if not all(times):
+            return math.nan
         pairs = [(time_ns, times[1][n]) for n, time_ns in times[0].items() if n in times[1]]
         medians = [statistics.median(side.values()) for side in times]
         return statistics.median(of(*pair) for pair in pairs or [(medians[0], medians[1])])
 
     def _stamped_ns(self, stage: str, blocks: Sequence[Block], server: bool) -> float:
-        """Each interval holds one read of the clock, which is taken off."""
+        """A stage's time by its stamps, less the one read of the clock that each interval holds.
+
+        Stamps book an interruption to whichever stage it fell in. If others took much from every
+        block, the quickest is believed, unless even that one is longer than a whole operation.
+        """
 
         def of(end: Measurement, report: EndReport) -> float:
             return end.spent_ns.get(stage, 0) - end.stamps.get(stage, 0) * report.clock_cost_ns
 
-        return statistics.median(
-            (of(block.asked, self.client) + server * of(block.answered, self.server))
-            / block.asked.ops
-            for block in blocks
+        found = [
+            (it, (of(it.asked, self.client) + server * of(it.answered, self.server)) / it.asked.ops)
+            for it in blocks
+        ]
+        if sound := [time_ns for it, time_ns in found if not time_ns or self._taken(it).slight]:
+            return statistics.median(sound)
+        return min(
+            (time_ns for it, time_ns in found if time_ns <= self.time_ns(it)), default=math.nan
         )
 
     def _wire_ns(self) -> float | None:
         rates = [end.link_bytes_per_s for end in (self.client, self.server) if end.link_bytes_per_s]
         wire_bytes = spec_of(self.case).wire_bytes
         return wire_bytes / min(rates) * 1e9 if rates and wire_bytes is not None else None
+
+
+def _median(times_ns: Iterable[float]) -> float:
+    """The median of those that are known, or NaN if none is."""
+    return statistics.median([each for each in times_ns if not math.isnan(each)] or [math.nan])
 
 
 def _work_ns(blocks: Sequence[Block]) -> float:

@@ -1,5 +1,6 @@
 """From one trial's blocks to its figures, band by band."""
 
+import math
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -8,6 +9,7 @@ from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.passes import Manner
 from lanebench.bench.engine.record.bands import Bands
 from lanebench.bench.engine.record.figures import Stages, Totals, all_figures, headline
+from lanebench.bench.engine.record.others import SHARED_CPU_CODES
 from lanebench.bench.engine.record.recording import recording_of
 from lanebench.bench.engine.record.stages import Splitter
 from lanebench.bench.engine.record.types import Trial
@@ -24,9 +26,10 @@ class TrialBand:
     band: int | None
     trial: Trial
     totals: Totals
-    #: Those that noise took below zero are still so here.
+    #: Those that noise took below zero are still so here, and those that others hid are NaN.
     stages_ns: dict[str, float]
-    in_place_saving: float | None
+    #: The share of an operation's time that remains with its payloads in place.
+    left_in_place: float | None
     #: Each client's headline blocks together, and the stamped block.
     clients: list[Measurement]
     stamped: Block | None
@@ -37,7 +40,12 @@ class TrialBand:
 def splitter_for(played: Played) -> Splitter:
     client = played.reports[len(played.cast.servers)]
     works = any(block.answered.work_ns for block in played.blocks)
-    return Splitter(played.measured, client, played.reports[0], played.cast.local, works)
+    disturbed = not SHARED_CPU_CODES.isdisjoint(_codes(played))
+    return Splitter(played.measured, client, played.reports[0], played.cast.local, works, disturbed)
+
+
+def _codes(played: Played) -> list[str]:
+    return list(dict.fromkeys(code for end in played.reports for code, _ in end.warnings))
 
 
 def trial_bands(played: Played, bands: Bands, number: int) -> Iterator[TrialBand]:
@@ -84,6 +92,8 @@ def _part(
         blocks=[None] * len(everywhere[Manner.HEADLINE]),
         floors_ns=[min(probes, default=None), max(probes, default=None)],
         floor_moved=band is None or bool(borrowed),
+        warnings=_codes(played),
+        others_ns=splitter.others_ns(timed),
     )
     asked = total([block.asked for block in timed])
     recording_of(case.workload).add_to_trial(trial, asked, len(timed[0].clients))
@@ -93,14 +103,17 @@ def _part(
     for block in timed:
         trial.blocks[block.round] = measure and measure(totals_of(case, [block], capacity_per_s))
     stages_ns = splitter.split(blocks)
-    trial.stages_ns = Stages(**{name: max(time_ns, 0) for name, time_ns in stages_ns.items()})
+    known = {
+        name: max(time_ns, 0) for name, time_ns in stages_ns.items() if not math.isnan(time_ns)
+    }
+    trial.stages_ns = Stages(**known)
     splitter.add_stamps(trial, blocks)
     clients = [total(each) for each in zip(*(block.clients for block in timed), strict=True)]
-    saving, stamped = (
-        splitter.saving(blocks, Manner.IN_PLACE),
+    left, stamped = (
+        splitter.time_left(blocks, Manner.IN_PLACE),
         blocks.get(Manner.STAMPED, [None])[0],
     )
-    return TrialBand(band, trial, totals, stages_ns, saving, clients, stamped, len(timed))
+    return TrialBand(band, trial, totals, stages_ns, left, clients, stamped, len(timed))
 
 
 def totals_of(case: Case, blocks: Sequence[Block], capacity_per_s: float | None = None) -> Totals:

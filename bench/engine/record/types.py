@@ -50,6 +50,8 @@ class Trial(Figures, kw_only=True):
     #: The lowest and the highest probe.
     floors_ns: list[Number | None] = []
     floor_moved: bool = False
+    #: The codes of the warnings that its workers gave.
+    warnings: list[str] = []
 
 
 class Band(msgspec.Struct, kw_only=True):
@@ -66,7 +68,7 @@ class Saving(msgspec.Struct):
 
     #: The flags that make it, such as "--payload inplace".
     change: str
-    #: Of the time of one operation. It is negative for a loss.
+    #: Of the time of one operation, from 0 to 1. A change that saves nothing, or loses, has 0.
     share: float
     ci95: Interval | None
 

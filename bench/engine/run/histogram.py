@@ -44,6 +44,14 @@ class Histogram(msgspec.Struct, frozen=True, array_like=True):
                 return self.max_ns if percent == 100 else min(_middle_ns(bucket), self.max_ns)
         return None
 
+    def excess_ns(self, usual_ns: float, least_ns: float) -> float:
+        """How much longer than `usual_ns` the values above `least_ns` took, in all."""
+        middles_ns = zip(map(_middle_ns, self.buckets), self.counts, strict=True)
+        rest = [(it, count) for it, count in middles_ns if it <= least_ns]
+        slow = self.total - sum(count for _, count in rest)
+        # The sum is exact, and a long stall's bucket is wider than many whole operations.
+        return slow and self.sum_ns - sum(it * count for it, count in rest) - slow * usual_ns
+
 
 class Recorder:
     """What the timed loops add to. It is touched beforehand, so that they meet no page fault."""

@@ -61,6 +61,8 @@ class Measurement(msgspec.Struct, kw_only=True, omit_defaults=True):
 
     requests: int
     cpu_ns: int = 0
+    #: How long its threads were ready to run, and had no CPU.
+    waited_ns: int = 0
     ops: int = 0
     #: Those of them that the server sent, in a stream that runs both ways.
     returned_ops: int = 0

@@ -27,6 +27,7 @@ from lanebench.bench.engine.worker.runners import Buffer, Connection, Post
 from lanebench.bench.engine.workload import Seating, crowded, load, spec_of
 from lanebench.bench.host import numa
 from lanebench.bench.host.limits import Disturbance, read_text
+from lanebench.bench.host.load import process_waited_ns
 from lanebench.errors import ConfigurationError, CorruptError
 from lanebench.native.bindings import ffi, lib
 from lanebench.transports.interface import instruments
@@ -123,7 +124,10 @@ class OpenCase:
             plan = lead_in = Pass(plan.manner, None, 0)
         if not plan.untimed:
             runner.run(lead_in)
+        before_ns = process_waited_ns()
         turn = runner.run(plan)
+        for first in [*turn.asked, *turn.answered][:1]:
+            first.waited_ns += max(process_waited_ns() - before_ns, 0)
         floors_ns.append(self._probe_floor(2 * call.serial + 1))
         if plan.manner in (Manner.WARMUP, Manner.HEADLINE) and self._spec.audits:
             runner.audit()

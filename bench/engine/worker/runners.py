@@ -14,6 +14,7 @@ from lanebench.bench.engine.run.control import STARTUP_S
 from lanebench.bench.engine.run.protocol import Measurement, Turn
 from lanebench.bench.engine.worker.scripts import Storage
 from lanebench.bench.engine.workload import member
+from lanebench.bench.host.load import thread_waited_ns
 from lanebench.errors import CorruptError, DeadlineError, LanebenchError
 from lanebench.native.bindings import Probe, ffi, lib, private_memory
 from lanebench.transports.interface import instruments
@@ -162,7 +163,9 @@ def in_threads(
     def work(index: int) -> None:
         try:
             os.sched_setaffinity(0, share_of(cpus, index, len(jobs)))
-            outcomes.put(jobs[index]())
+            measurement = jobs[index]()
+            measurement.waited_ns = thread_waited_ns()
+            outcomes.put(measurement)
         except Exception as error:
             outcomes.put(error)
 

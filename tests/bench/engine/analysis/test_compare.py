@@ -75,6 +75,15 @@ def test_a_figure_in_doubt_gets_no_verdict(side, code, doubted):
     ]
 
 
+@pytest.mark.parametrize(("disturbed", "judged"), [(1, [True, False]), (2, [False, False])])
+def test_a_few_disturbed_trials_put_only_the_tail_in_doubt(disturbed, judged):
+    new = runs(3000, **warned("busy_cpu"))
+    for trial in new[0].results[0].trials[:disturbed]:
+        trial.warnings = ["busy_cpu"]
+    changes = comparing.compare(runs(1000), new, [P50, P99]).changes
+    assert [bool(each.tested) for each in changes] == judged
+
+
 def test_a_disturbed_run_among_several_is_left_out():
     new = runs(1000, 1010, 990) + runs(9000, 9000, **warned("busy_cpu"))
     (found,) = comparing.compare(runs(1000, 1010, 990), new).changes

@@ -3,6 +3,7 @@
 import pytest
 from made_blocks import OPS, block, result_of
 
+from lanebench.bench.engine.analysis import advice
 from lanebench.bench.engine.passes import Manner
 
 
@@ -86,3 +87,81 @@ def test_server_time_is_taken_off_each_block_as_it_was_spent_there():
         blocks[place].servers[0].work_ns = work_ns * OPS
     found = stages(blocks, rate="5k", server_time="exp:50us")
     assert found == stages(trial()) | {"serve": 50_000, "queue": 9000}
+
+
+BUSY = {"warnings": [("busy_cpu", "indexer took a share of CPU 0.")], "wait": "spin"}
+SLICE_NS = 3_000_000
+
+
+def interrupted(blocks, ends=("clients",)):
+    """The same blocks, but that one operation of each waited for another process's time slice."""
+    for each in blocks:
+        asked = each.clients[0]
+        time_ns = asked.latency.sum_ns / OPS
+        asked.latency = block(each.manner, 0, time_ns, stall_ns=SLICE_NS).asked.latency
+        asked.window_ns += SLICE_NS
+        for end in ends:
+            getattr(each, end)[0].waited_ns = SLICE_NS
+    return blocks
+
+
+@pytest.mark.parametrize("ends", [["clients"], ["servers"], ["clients", "servers"]])
+def test_time_that_others_took_is_a_line_of_its_own_and_in_no_stage(ends):
+    blocks = trial()
+    interrupted([each for each in blocks if each.manner is not Manner.EMPTY], ends)
+    result = result_of([blocks], **BUSY)
+    assert result.stages_ns.known() == pytest.approx(stages(trial()), rel=0.01)
+    assert result.others_ns == pytest.approx(SLICE_NS / OPS, rel=0.01)
+    assert sum(advice.split(result).values()) == pytest.approx(result.latency_ns.mean, rel=0.01)
+    assert advice.shares(result)["others"] == pytest.approx(30 / 35, rel=0.01)
+    assert result.server_stages_ns.known() == {} and result.trials[0].warnings == ["busy_cpu"]
+
+
+def test_a_lanes_own_stall_stays_in_its_stage():
+    own = result_of([interrupted(trial()[:1], ends=()) + trial()[1:]], **BUSY)
+    assert (own.others_ns, own.stages_ns.copy) == (0, 4000 + SLICE_NS / OPS)
+    # With no other process about, a wait for a CPU is for the run's own ends.
+    alone = result_of([interrupted(trial()[:1]) + trial()[1:]])
+    assert (alone.others_ns, alone.stages_ns.copy) == (0, own.stages_ns.copy)
+
+
+@pytest.mark.parametrize(
+    ("settings", "hidden"),
+    [
+        ({"wait": "block"}, ["sync"]),
+        ({"workload": "stream"}, ["queue", "slot", "sync", "copy"]),
+        ({"rate": 10}, ["queue"]),
+    ],
+)
+def test_a_stage_that_others_hide_is_null_with_the_reason(settings, hidden):
+    blocks = interrupted(trial())
+    blocks[0].clients[0].lag_ns = 700 * ("rate" in settings)
+    result = result_of([blocks], **BUSY | settings)
+    assert advice.hidden(result) == hidden
+    assert set(advice.hidden(result)).isdisjoint(result.stages_ns.known())
+    assert result.others_ns > 0 and not advice.shares(result)
+
+
+def test_an_operation_longer_than_a_time_slice_has_no_uninterrupted_time():
+    blocks = trial(full_ns=8e6)
+    blocks[0].clients[0].waited_ns = 4_000_000 * OPS
+    result = result_of([blocks], **BUSY)
+    assert (advice.hidden(result), result.others_ns) == (["copy"], 4e6)
+
+
+def test_an_interruption_that_fell_between_two_stamps_is_not_believed():
+    def lookups(hit_rounds):
+        blocks = [each for each in trial(serve_ns=2500) if each.manner is not Manner.STORE]
+        for number in range(3):
+            serve_ns = 2500 + SLICE_NS / OPS * (number < hit_rounds)
+            blocks += interrupted([block(Manner.STORE, number, 3500, server={"serve": serve_ns})])
+        return result_of([blocks], workload="lookup", layer="ps", rows=10, **BUSY)
+
+    assert lookups(hit_rounds=2).stages_ns.serve == 2500
+    assert advice.hidden(lookups(hit_rounds=3)) == ["copy", "serve"]
+
+
+@pytest.mark.parametrize("times_ns", [(10, 400, 30), (9000, 30_000, 4000)])
+def test_a_saving_and_its_interval_lie_between_nothing_and_everything(times_ns):
+    (saving,) = result_of([trial(IN_PLACE=each) for each in times_ns], transport="shm").savings
+    assert 0 <= saving.ci95[0] <= saving.share <= saving.ci95[1] <= 1

@@ -7,7 +7,7 @@ import socket
 
 import psutil
 import pytest
-from support import QUICK, TOKEN, flags, lanebench, plan_of, serving, until
+from support import QUICK, TOKEN, disturbed, flags, lanebench, plan_of, serving, until
 
 from lanebench.bench.engine.run.peer import PROTOCOL, Peer
 from lanebench.bench.engine.run.workers import gather
@@ -63,7 +63,9 @@ def test_a_two_node_run_gives_stage_costs_and_both_hosts(server, tmp_path):
     assert len(record["results"]) == 4 and record["results"][-1]["retention"]
     for result in record["results"]:
         assert (result["placement"], result["floor_ns"]) == ("remote", None)
-        assert result["server_stages_ns"]["copy"] > 0 and result["cpus"][1] is not None
+        copy_ns = result["server_stages_ns"]["copy"]
+        assert disturbed(result) if copy_ns is None else copy_ns > 0
+        assert result["cpus"][1] is not None
     assert TOKEN not in done.stdout + done.stderr + (tmp_path / "run.json").read_text()
 
 
