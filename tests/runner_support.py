@@ -28,7 +28,7 @@ def need(module):
 def planned(**given):
     """The last case of a quick plan, and what its clients get of the user's file."""
     plan = plan_of(**QUICK | {"transport": "shm", "workload": "lookup"} | given)
-    return plan.cases[-1], memoryview(plan.inputs[plan.cases[-1].workload].data)
+    return plan.cases[-1], memoryview(plan.input_of(plan.cases[-1]).data)
 
 
 def case_of(**given):

@@ -27,6 +27,7 @@ _TOPICS = {
     "Ranks and network": "workers servers colocate connections no_ipc interface link_bandwidth",
     "What to measure": "transport workload size bidirectional layer access",
     "Load": "rate arrivals depth clients server_threads reply_size server_time think_time",
+    "Comparing builds and settings": "variant fail_over on",
     "Lanes": "wait loop payload slots copy rpc_mode",
     "CPUs and memory": "cpus client_cpus server_cpus memory",
     PEER: "peer token_file",

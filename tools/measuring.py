@@ -9,11 +9,14 @@ from collections.abc import Callable, Iterator
 
 from rich.progress import BarColumn, Progress, TextColumn
 
+from lanebench.bench.engine.analysis.compare import OVER
+from lanebench.bench.engine.analysis.variants import NOT_JUDGED
 from lanebench.bench.engine.driver import OnProgress, Run
 from lanebench.bench.engine.record.types import Record
+from lanebench.bench.engine.record.writing import replace_file
 from lanebench.errors import LanebenchError
 from lanebench.tools import exits
-from lanebench.tools.report import terminal
+from lanebench.tools.report import markdown, terminal, variants
 from lanebench.units import printable
 
 _SAY_EVERY_S, _DRAW_EVERY_S = 10, 0.5
@@ -32,6 +35,12 @@ def carry_out(run: Run, as_json: bool) -> int:
         _on_stop(signal.SIG_IGN)  # which, unlike a handler, lasts through Python's exit
         interrupted = True
     present(record := run.record(), as_json)
+    try:
+        if record.comparisons and run.folder:
+            text = markdown.render(variants.for_pull_request(record))
+            replace_file(run.folder.path / variants.COMMENT, text)
+    except OSError as error:
+        run.save_error = error
     if run.save_error:
         cause = f"cannot save the record in {record.out}: {run.save_error.strerror}."
         remedy = "It holds an earlier state. Free some space, or give --out another folder."
@@ -45,7 +54,9 @@ def carry_out(run: Run, as_json: bool) -> int:
         return exits.INTERRUPTED
     if run.failed() or run.save_error or run.launcher.fatal:
         return exits.FAILED
-    return 0 if all(each.met for each in record.requirements) else exits.NOT_MET
+    if variants.with_gate(record, OVER) or not all(each.met for each in record.requirements):
+        return exits.NOT_MET
+    return exits.BAD_USAGE if variants.with_gate(record, NOT_JUDGED) else 0
 
 
 def present(record: Record, as_json: bool) -> None:

@@ -39,13 +39,13 @@ class Batch:
         for each in trial.played:
             self._procedures[each.case].add(each, number)
 
-    def cut_before(self, case: Case) -> list[Case]:
+    def cut_before(self, case: Case, question_of: Callable[[Case], object]) -> list[Case]:
         """It may have failed only for the room that those before it took. It leaves, with those
         after it, and with those that it is compared with if others remain."""
         if self._trials:
             return []
-        questions = list(map(batches.question_of, self.cases))
-        place = questions.index(batches.question_of(case)) or self.cases.index(case)
+        questions = list(map(question_of, self.cases))
+        place = questions.index(question_of(case)) or self.cases.index(case)
         self.cases, deferred = (
             (self.cases[:place], self.cases[place:]) if place else (self.cases, [])
         )
@@ -62,14 +62,21 @@ class Batch:
             counted if first.repeat else timed if first.max_time_s else min(counted, timed), 1
         )
 
-    def reasons_to_stop(self, results: Mapping[Case, Result]) -> dict[Case, Stop]:
-        """There is one for every case, or none at all."""
+    def reasons_to_stop(
+        self, results: Mapping[Case, Result], settled: bool | None
+    ) -> dict[Case, Stop]:
+        """There is one for every case, or none at all.
+
+        `settled` is None without --fail-over, and else whether the gate has its answer.
+        """
         first = self.cases[0]
         reasons: dict[Case, Stop] = {}
         if first.repeat:
             reasons = dict.fromkeys(results if self._trials >= first.repeat else (), "repeat")
+        elif settled:
+            reasons = dict.fromkeys(results, "gate")
         else:
-            known = {case for case, result in results.items() if _precise(result)}
+            known = {case for case in results if settled is None and _precise(results[case])}
             late = time.monotonic() + self._trial_s - self.start > self.allowed_s
             if len(known) == len(results) or (
                 late and (first.max_time_s or self._trials >= LEAST_TRIALS)

@@ -107,6 +107,8 @@ class Case:
         "size", replace(SIZE, parse=_sizes), "Like 8, 4KiB, 1MB, or 8..1MiB.", "64,4KiB,64KiB,1MiB",
         limits=(0, MAX_SIZE_BYTES), role=_CASE | Role.SIZE, key="size_bytes", label=format_size,
         short="-s")
+    #: The name of its --variant.
+    variant = Setting[str | None]("variant_name", TEXT, "", key="variant", label="{}")
     wait = Setting[str | None](
         "wait", choice("spin", "block", "adaptive"),
         "spin, block or adaptive. [spin; adaptive for a stream to a peer; block on a shared CPU]",

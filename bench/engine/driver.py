@@ -11,11 +11,13 @@ import msgspec
 from lanebench import __version__
 from lanebench.bench.engine.analysis.requirements import read_requirements, search_limits
 from lanebench.bench.engine.analysis.retention import add_retention
+from lanebench.bench.engine.analysis.variants import Judge
 from lanebench.bench.engine.batch import Batch
 from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.plan import batches, catalogue
 from lanebench.bench.engine.plan.given import Given
 from lanebench.bench.engine.plan.product import Plan
+from lanebench.bench.engine.plan.variants import interpreters_of, variants_of
 from lanebench.bench.engine.procedures.rounds import Procedure
 from lanebench.bench.engine.procedures.search import Search
 from lanebench.bench.engine.record.bands import Bands
@@ -41,7 +43,10 @@ _SAVE_SPACING, _CHEAP_SAVE_S = 10, 0.1
 def launcher_for(given: Given) -> Launcher:
     peer = given.one(Case.peer)
     token = read_token(given.one(catalogue.TOKEN_FILE)) if peer else None
-    return Launcher(given.many(Case.timeout_s)[0], peer, token)
+    interpreters = interpreters_of(variants_of(given))
+    launcher = Launcher(given.many(Case.timeout_s)[0], peer, token, interpreters)
+    launcher.require_variants_at_peer()
+    return launcher
 
 
 class Run:
@@ -54,6 +59,7 @@ class Run:
         self.plan, self.launcher = plan, launcher
         self.folder: RecordFolder | None = None
         self.save_error: OSError | None = None
+        self._judge = Judge(plan)
         #: What the record holds from the start.
         self.head = Record(
             lanebench=__version__,
@@ -62,6 +68,8 @@ class Run:
             given=given.keys,
             started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
             planned_cases=len(plan.cases),
+            variants={each.name: each.words for each in variants_of(given)},
+            fail_over=self._judge.fail_over,
             git=Git(**facts.git_state()),
             inputs=list(
                 dict.fromkeys(each.summary for each in plan.inputs.values() if each.summary)
@@ -82,7 +90,7 @@ class Run:
 
     def measure(self, on_progress: OnProgress = lambda share: None) -> None:
         """However this ends, the folder has what was measured."""
-        waiting = deque(batches.split(self.plan.site, self._todo))
+        waiting = deque(batches.split(self.plan.site, self._todo, self.plan.question_of))
         whole_s = left_s = sum(map(batches.estimate_s, self._todo))
         allowed_s = self.plan.site.given.one(Case.max_time_s) or USUAL_MAX_TIME_S
         end_at = time.monotonic() + allowed_s
@@ -101,7 +109,8 @@ class Run:
             self._save()
 
     def record(self) -> Record:
-        results = [self._results[case] for case in self.plan.cases if case in self._results]
+        by_case = {case: self._results[case] for case in self.plan.cases if case in self._results}
+        results = list(by_case.values())
         add_retention(results)
         hosts, warnings = self._hosts(), list(self.plan.warnings)
         for host in hosts:
@@ -112,6 +121,8 @@ class Run:
                 "results are emulated: they show that the lanes work, and nothing about hardware."
             )
             warnings.append(("emulated", text))
+        for name in self._judge.unused_figures(results):
+            warnings.append(("unused_setting", f"--on names {name}, which no case has."))
         finished = sum(bool(result.stopped_by) or not result.ok for result in results)
         return msgspec.structs.replace(
             self.head,
@@ -120,6 +131,7 @@ class Run:
             hosts=hosts,
             warnings=[Notice(*each) for each in dict.fromkeys(warnings)],
             requirements=[each.judge(results) for each in self._requirements],
+            comparisons=self._judge.comparisons(by_case, self._grain().clock_step_ns),
             results=results,
         )
 
@@ -144,9 +156,11 @@ class Run:
         )
 
     def fill(self, result: Result, procedure: Procedure) -> None:
+        procedure.fill(result, self._grain())
+
+    def _grain(self) -> Grain:
         hosts = self._hosts()
-        virtual = any(host.get("virtual") for host in hosts)
-        procedure.fill(result, Grain(hosts[0]["clock"].get("step_ns") or 0, virtual))
+        return Grain(hosts[0]["clock"].get("step_ns") or 0, any(it.get("virtual") for it in hosts))
 
     def _begun(self, case: Case) -> Result:
         recording_of(case.workload).begin(result := self.blank(case), self.plan.input_of(case))
@@ -185,7 +199,11 @@ class Run:
             trial.run()
         except CaseError as failure:
             crowded_out = isinstance(failure.error, OutOfMemoryError | ConfigurationError)
-            if failure.opening and crowded_out and (deferred := batch.cut_before(failure.case)):
+            if (
+                failure.opening
+                and crowded_out
+                and (deferred := batch.cut_before(failure.case, self.plan.question_of))
+            ):
                 return deferred
             batch.cases.remove(failure.case)
             self._fail(failure.case, failure.error)
@@ -203,7 +221,8 @@ class Run:
         batch.add(trial, self._trials, took_s)
         self._trials += 1
         results = {each.case: self._concluded(each) for each in batch.procedures() if each.trials()}
-        reasons = batch.reasons_to_stop(results) if took_s else {}
+        settled = self._judge.settled(results, self._grain().clock_step_ns)
+        reasons = batch.reasons_to_stop(results, settled) if took_s else {}
         for case, result in results.items():
             if not (stop := reasons.get(case)):
                 text = "the run ended before all its trials were made."

@@ -112,6 +112,8 @@ class Setting(Generic[_T]):
     key: str = ""
     #: Whether it takes a list, which multiplies the cases.
     many: bool = True
+    #: Whether a list is given by repeating the flag, because one value may hold commas.
+    repeats: bool = False
     #: How a name says it: `{}` is the value, and `{s}` the ending of a plural.
     label: str | Callable[[Any], str] = ""
     short: str = ""
@@ -150,12 +152,12 @@ class Setting(Generic[_T]):
     def read(self, raw: object) -> tuple[_T, ...]:
         """The values of a flag's text, or of what a job file or a program gave."""
         text, values = as_text(raw), list[_T]()
-        if self.many and (number := _THOUSANDS.search(text)):
+        if self.many and not self.repeats and (number := _THOUSANDS.search(text)):
             raise UsageError(
                 f"commas part a list, so {number[0]} would be several values.",
                 f"Write {number[0].replace(',', '')}.",
             )
-        for part in text.split(",") if self.many else [text]:
+        for part in self.texts(raw) if self.repeats else text.split(",") if self.many else [text]:
             if not part.strip() and self.kind is not TEXT:
                 raise UsageError(
                     f"{text!r} has an empty value.", "Give one, or leave the setting out."
@@ -164,6 +166,11 @@ class Setting(Generic[_T]):
             values += item if isinstance(item, list) else [item]
             self.check(values[-1], part)
         return tuple(dict.fromkeys(values))
+
+    def texts(self, raw: object) -> list[str]:
+        """What follows each use of the flag, in a command that says the same."""
+        several = raw if self.repeats and isinstance(raw, list | tuple) else [raw]
+        return list(map(as_text, several))
 
     def value_in(self, given: Mapping[str, object]) -> _T | None:
         """Its one value in `Options.settings`, or else its default."""

@@ -34,11 +34,17 @@ def serve(
         str | None,
         typer.Option(metavar="SIZE", help="The most that a case may use. [half of the free]"),
     ] = None,
+    variant: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME:WORDS", help="The Python and VAR=VALUE of a client's variant."),
+    ] = None,
     once: Annotated[
         bool, typer.Option("--once", help="Exit when the first client leaves.")
     ] = False,
 ) -> None:
     """Be the far end of `lanebench run --peer`. The client sends each case."""
+    from lanebench.bench.engine.plan import catalogue
+    from lanebench.bench.engine.plan.variants import interpreters_of, read_variants
     from lanebench.bench.engine.run.peer import read_token
     from lanebench.bench.engine.run.serve import Policy, open_doorway, serve_one
     from lanebench.bench.host.facts import free_memory_bytes
@@ -48,7 +54,8 @@ def serve(
         print(printable(text), file=sys.stderr, flush=True)
 
     limit_bytes = parse_size(max_memory) if max_memory else free_memory_bytes() // 2
-    policy = Policy(read_token(token_file), limit_bytes, data_port)
+    interpreters = interpreters_of(read_variants(variant or [], catalogue.of_run()))
+    policy = Policy(read_token(token_file), limit_bytes, data_port, interpreters=interpreters)
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(0))
     with contextlib.closing(open_doorway(bind.strip("[]"), port, policy.token)) as doorway:
         assert doorway.bound

@@ -29,12 +29,14 @@ Resume = Annotated[
     ),
 ]
 
+_NOT_SWEPT = ("variant", "fail_over", "on")
+
 
 def register(app: typer.Typer) -> None:
     app.command(cls=MeasuringCommand)(sweep)
 
 
-@with_settings({PAIRS.name: PAIRS, **of_run("cpus")})
+@with_settings({PAIRS.name: PAIRS, **of_run("cpus", *_NOT_SWEPT)})
 def sweep(
     job: Job = None,
     dry_run: DryRun = False,
@@ -55,5 +57,5 @@ def sweep(
     raw = typed(flags)
     if resume and job and (job.is_dir() or job.name == "run.json"):
         raw["out"], job = str(job if job.is_dir() else job.parent), None
-    given = Given(raw, {PAIRS.name: PAIRS, **of_run()}, job)
+    given = Given(raw, {PAIRS.name: PAIRS, **of_run(*_NOT_SWEPT)}, job)
     raise typer.Exit(sweeping.carry_out(given, resume, dry_run, sysfs, as_json))

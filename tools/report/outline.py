@@ -37,7 +37,7 @@ from lanebench.bench.engine.analysis.wording import (
 from lanebench.bench.engine.layers import LAYERS
 from lanebench.bench.engine.record.types import Facts, Record, Result
 from lanebench.bench.engine.workload import Seating, load
-from lanebench.tools.report import charts, cluster, placements, tables
+from lanebench.tools.report import charts, cluster, placements, tables, variants
 
 _MOST_PLACED, _MOST_SEARCHES = 12, 24
 #: These kinds of finding add to the answer, and are not the answer itself.
@@ -50,6 +50,7 @@ def brief(record: Record) -> Iterator[Element]:
     places = _places(record)
     yield Lines([Line(f"Goal: {record.goal}")] * bool(record.goal))
     yield _answer(record, places)
+    yield from variants.elements(record)
     placed = set()
     if record.sweep is not None:
         placed = {id(r) for each in places for standing in each.standings for r in standing.results}
@@ -67,7 +68,9 @@ def problems(record: Record, with_verdicts: bool) -> list[Line]:
         Line(f"warning{f' ({each.where})' * bool(each.where)}: {each.message}", "warn")
         for each in doubts.warnings(record)
     ]
-    return [*_failures(record), *warnings, *_requirements(record)] if with_verdicts else warnings
+    if not with_verdicts:
+        return warnings
+    return [*_failures(record), *warnings, *variants.answer(record), *_requirements(record)]
 
 
 def whole(runs: Mapping[str, Record]) -> Outline:
@@ -121,7 +124,7 @@ def _own_parts(record: Record) -> Iterator[tuple[str, list[Element]]]:
         return [Lines(lines)] if lines else []
 
     places = _places(record)
-    yield "Findings", [_answer(record, places)]
+    yield "Findings", [_answer(record, places), *variants.elements(record)]
     yield "Placement", [b for each in places[:_MOST_PLACED] for b in placements.elements(each)]
     yield "Not measured", listed(_failures(record))
     warnings = [
@@ -140,7 +143,7 @@ def _places(record: Record) -> list[Recommendation]:
 
 
 def _answer(record: Record, places: Sequence[Recommendation]) -> Lines:
-    lines = _requirements(record)
+    lines = [*variants.answer(record), *_requirements(record)]
     lines += [line for each in all_findings() for line in each.answers(record)]
     lines += [
         Line(
@@ -243,6 +246,7 @@ def _host(host: Facts) -> str:
 def _facts(record: Record) -> Iterator[tuple[str, str | None]]:
     yield "Started", record.started
     yield from (("Peer" if h.get("role") == "peer" else "Host", _host(h)) for h in record.hosts)
+    yield from (("Variant", f"{name}: {text}") for name, text in record.variants.items() if text)
     yield from (("Input", text) for text in record.inputs)
     dirty = ", with uncommitted changes" * bool(record.git.dirty)
     yield "Commit", record.git.commit and f"{record.git.commit:.12} on {record.git.branch}{dirty}"

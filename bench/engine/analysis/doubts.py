@@ -1,5 +1,6 @@
 """How far a record's figures can be trusted, and what went wrong in its run."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -129,7 +130,7 @@ def _pm(share: float) -> str:
 
 def _short(result: Result, known_to: float | None) -> bool:
     """Whether time ran out before it was known as well as was asked."""
-    return result.stopped_by == "max-time" and (known_to or 1) > (result.case.precision or 0)
+    return result.stopped_by == "max-time" and (known_to or 1) > (result.case.precision or math.inf)
 
 
 def _stops(results: Sequence[Result], margins: Sequence[float | None]) -> Iterator[str]:
@@ -144,6 +145,8 @@ def _stops(results: Sequence[Result], margins: Sequence[float | None]) -> Iterat
         yield "The run stopped at --max-time."
     elif "precision" in stops:
         yield f"The run stopped on reaching --precision {asked}."
+    elif "gate" in stops:
+        yield "The run stopped when the gate had its answer."
     elif "repeat" in stops:
         yield f"The run stopped at --repeat {results[0].case.repeat or len(results[0].trials)}."
 

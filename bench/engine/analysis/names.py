@@ -10,6 +10,7 @@ from typing import Any
 from lanebench.bench.engine.analysis import ranking
 from lanebench.bench.engine.analysis.ranking import value
 from lanebench.bench.engine.analysis.wording import terms_of
+from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.plan import catalogue
 from lanebench.bench.engine.record.figures import OPS, Figure
 from lanebench.bench.engine.record.types import Result
@@ -93,6 +94,10 @@ def telling(results: Sequence[Result], keys: Iterable[str]) -> list[str]:
     if unset := [key for key in present if key not in found]:
         twins = ranking.grouped(results, ("layer", "transport", "workload", *size_keys(), *found))
         found += [k for k in unset if any(len(ranking.grouped(g, [k])) > 1 for g in twins)]
+    if Case.variant.key in found:  # its name stands for all that it changes
+        alike = ranking.grouped(results, [Case.variant.key])
+        own = [key for key in found if any(ranking.grouped(g, [key])[1:] for g in alike)]
+        found = [Case.variant.key, *own]
     return [key for key in keys if key in found]
 
 

@@ -31,7 +31,8 @@ def _key(result: Result, layer: Layer) -> object:
     workload, below = load(case.workload), layer.below or layer
     extra = workload.extra_settings(case.replace(layer=below.name))
     own = [setting.key for setting in (*workload.settings, *extra)]
-    return case.workload, result.emulated, *map(case.values.get, (*own, *layer.same_below))
+    keys = (*own, *layer.same_below)
+    return case.workload, case.variant, result.emulated, *map(case.values.get, keys)
 
 
 def _differences(result: Result, base: Result) -> list[str]:

@@ -1,7 +1,7 @@
 """Splitting a plan into batches: the cases that one set of processes holds open together."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from lanebench.bench.engine.case import LEAST_TRIALS, Case
 from lanebench.bench.engine.plan import catalogue, needs
@@ -24,7 +24,7 @@ def process_of(case: Case, seat: Seat) -> object:
     lanes = map(needs.capabilities, case.lanes)
     threaded = any("spin" not in can.waits or "native" not in can.loops for can in lanes)
     own = case if case.layer.is_program else spec_of(case).process_key
-    return seat, case.memory, case.transport if threaded else None, own
+    return seat, case.memory, case.transport if threaded else None, own, case.variant
 
 
 def question_of(case: Case) -> list[object]:
@@ -50,10 +50,12 @@ def estimate_s(case: Case) -> float:
     return (case.repeat or LEAST_TRIALS) * trial_s(case)
 
 
-def split(site: Site, cases: Iterable[Case]) -> Iterator[list[Case]]:
+def split(
+    site: Site, cases: Iterable[Case], question: Callable[[Case], object] = question_of
+) -> Iterator[list[Case]]:
     """In the plan's order. Cases that are compared stay together unless a hard limit parts them."""
     batch = _Batch(site)
-    for _, group in itertools.groupby(cases, question_of):
+    for _, group in itertools.groupby(cases, question):
         rivals = list(group)
         if batch.cases and not batch.plus(rivals).is_usual():
             yield batch.cases

@@ -40,6 +40,17 @@ INJECT = Setting(
 REQUIRE = Setting(
     "require", Kind[str]("LIMIT", str, str), "Exit 3 unless every case meets it, like 'p99<5us'.",
     role=Role.RUN)
+VARIANT = Setting(
+    "variant", Kind[str]("NAME:WORDS", str, str),
+    "Repeat it to compare builds or settings. WORDS: a Python, VAR=VALUE, flags.",
+    role=Role.RUN, repeats=True)
+FAIL_OVER = Setting(
+    "fail_over", Case.precision.kind, "Exit 3 if a variant is surely slower by more than this.",
+    limits=(0, 100), role=Role.RUN, many=False)
+ON = Setting(
+    "on", Kind[str]("FIGURES", str, str), "Compare variants by these, like p50,p99. [p50 or rate]",
+    role=Role.RUN)
+OF_VARIANTS = (VARIANT, FAIL_OVER, ON)
 TOKEN_FILE = Setting(
     "token_file", PATH, "The peer's token. [$LANEBENCH_TOKEN]",
     role=Role.RUN | Role.FILE, many=False)
@@ -73,7 +84,7 @@ def of_run() -> Mapping[str, Setting[Any]]:
     every = list(map(workload.load, workloads.NAMES))
     settings += [each for owner in every for each in owner.settings]
     settings += [each for owner in every for each in owner.extra_settings(None)]
-    settings += [REQUIRE, TOKEN_FILE, GOAL, OUT]
+    settings += [*OF_VARIANTS, REQUIRE, TOKEN_FILE, GOAL, OUT]
     for transport in registry.names():
         settings += [each for each in _declared_by(transport) if isinstance(each, Setting)]
     named: dict[str, Setting[Any]] = {}

@@ -60,7 +60,7 @@ def known_settings() -> Known:
         *itertools.chain(*offered.values()),
         *catalogue.of_transport("shm"),
         *catalogue.of_transport("rdma"),
-        *(catalogue.REQUIRE, catalogue.GOAL, catalogue.OUT),
+        *(*catalogue.OF_VARIANTS, catalogue.REQUIRE, catalogue.GOAL, catalogue.OUT),
     )
     return {each.name: each for each in settings}
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from lanebench.bench.engine.plan import catalogue
 from lanebench.errors import LanebenchError, UsageError, suggest
-from lanebench.settings import SWITCH, Role, Setting, as_text
+from lanebench.settings import SWITCH, Role, Setting
 
 _T = TypeVar("_T")
 Known = Mapping[str, Setting[Any]]
@@ -47,6 +47,11 @@ class Given:
     def one(self, setting: Setting[_T]) -> _T | None:
         return next(iter(self.many(setting)), None)
 
+    def changed(self, flags: Mapping[str, object]) -> "Given":
+        """The same, with these settings in the place of any that they replace."""
+        gone = {name for each in flags for name in self.known[each].replaces}
+        return Given({k: v for k, v in self.raw.items() if k not in gone} | dict(flags), self.known)
+
     def command_line(self, command: str) -> str:
         """The command that repeats the run, with a job file's settings written out."""
         words = ["lanebench", *command.split()]
@@ -56,7 +61,7 @@ class Given:
                 off = [setting.off_flag] * bool(setting.value_in({}))
                 words += [setting.flag] if self.one(setting) else off
             elif setting is not catalogue.OUT:
-                words += [setting.flag, as_text(raw)]
+                words += [word for text in setting.texts(raw) for word in (setting.flag, text)]
         return shlex.join(words)
 
     def _setting(self, name: str, place: str = "") -> Setting[Any]:

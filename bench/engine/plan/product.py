@@ -3,14 +3,16 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lanebench.bench import workloads
 from lanebench.bench.engine.case import LAYER, MAX_RATE, Case
 from lanebench.bench.engine.layers import LAYERS, Layer
 from lanebench.bench.engine.plan import catalogue, needs
+from lanebench.bench.engine.plan.batches import question_of
 from lanebench.bench.engine.plan.site import Site
+from lanebench.bench.engine.plan.variants import paired, variants_of
 from lanebench.bench.engine.workload import Input, Warnings, load, spec_of
 from lanebench.errors import (
     ConfigurationError,
@@ -43,18 +45,44 @@ class Plan:
     cases: tuple[Case, ...]
     #: The cases that cannot run, and why.
     obstacles: Mapping[Case, LanebenchError]
-    #: By workload.
-    inputs: Mapping[str, Input]
+    #: By workload and variant.
+    inputs: Mapping[tuple[str, str | None], Input]
     warnings: Warnings
+    #: For each case of a later variant, the first variant's case that it is compared with.
+    baselines: Mapping[Case, Case] = field(default_factory=dict)
 
     def input_of(self, case: Case) -> Input:
-        return self.inputs[case.workload]
+        return self.inputs[case.workload, case.variant]
+
+    def question_of(self, case: Case) -> object:
+        """Cases for which this is equal are compared, and so should take turns."""
+        return question_of(self.baselines.get(case, case))
 
 
 def make_plan(site: Site) -> Plan:
     """Settings with which no lane can run are bad usage. A missing package or device is not."""
+    plans: dict[str, Plan] = {}
+    for variant in variants_of(site.given):
+        try:
+            plans[variant.name] = _plan(site.with_flags(variant.flags), variant.name)
+        except UsageError as error:
+            raise UsageError(f"--variant {variant.name}: {error}") from None
+    if not plans:
+        return _plan(site, None)
+    groups = list(paired({name: plan.cases for name, plan in plans.items()}))
+    return Plan(
+        site,
+        tuple(itertools.chain(*groups)),
+        {case: error for plan in plans.values() for case, error in plan.obstacles.items()},
+        {key: given for plan in plans.values() for key, given in plan.inputs.items()},
+        [warning for plan in plans.values() for warning in plan.warnings],
+        {case: first for first, *later in groups for case in later},
+    )
+
+
+def _plan(site: Site, variant: str | None) -> Plan:
     names = _workloads(site)
-    grids = [axes for name in names for axes in _grids(site, name)]
+    grids = [axes | {Case.variant.key: (variant,)} for name in names for axes in _grids(site, name)]
     if not grids:
         raise UsageError(
             f"{', '.join(names)} cannot run at the layer {', '.join(site.given.many(LAYER))}.",
@@ -62,15 +90,15 @@ def make_plan(site: Site) -> Plan:
         )
     if site.places * sum(_size(site, axes) for axes in grids) > MAX_CASES:
         raise UsageError(f"the plan has over {MAX_CASES:,} cases.", "Shorten the lists.")
-    inputs: dict[str, Input] = {}
+    inputs: dict[tuple[str, str | None], Input] = {}
     cases: dict[Case, None] = {}
     dropped: list[InapplicableError] = []
     for draft in (draft for axes in grids for draft in _drafts(site, axes, dropped)):
         workload = load(draft.workload)
-        if draft.workload not in inputs:
+        if (key := (draft.workload, variant)) not in inputs:
             judged = catalogue.REQUIRE in site.given
-            inputs[draft.workload] = replace(workload.read_input(draft), whole=judged)
-        given = inputs[draft.workload]
+            inputs[key] = replace(workload.read_input(draft), whole=judged)
+        given = inputs[key]
         case = workload.complete(_settle(site, workload.settle(draft, given), given), given)
         cases[case] = None
         if case.search:  # this raises if there is nothing to turn
@@ -184,6 +212,8 @@ def _settle(site: Site, case: Case, given: Input) -> Case:
         case = case.replace(duration_s=max(case.layer.duration_s, least_s))
     if case.rate == MAX_RATE:
         case = case.replace(rate=None, search=True)
+    if catalogue.FAIL_OVER in site.given:  # a gate stops when it has its answer
+        case = case.replace(precision=None)
     return case.replace(precision=None, max_time_s=None) if case.repeat else case
 
 

@@ -3,11 +3,14 @@
 A sweep and a cluster are other sites.
 """
 
+import copy
 import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
+
+from typing_extensions import Self
 
 from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.plan import catalogue, needs
@@ -54,6 +57,15 @@ class Site:
             raise UsageError(f"--peer: {error}") from None
         for memory in given.many(Case.memory):
             numa.check(str(memory), bool(self.peer), sysfs)
+
+    def with_flags(self, flags: Mapping[str, object]) -> Self:
+        """The same hosts, for planning a variant."""
+        site = copy.copy(self)
+        site.given, site._cpus = self.given.changed(flags), {}
+        for name, kind in vars(Site).items():
+            if isinstance(kind, functools.cached_property):
+                vars(site).pop(name, None)
+        return site
 
     def defaults(self) -> Mapping[Setting[Any], str]:
         return {Case.transport: "tcp,rdma" if self.peer else "shm,uds,tcp,rdma"}

@@ -26,7 +26,7 @@ Status = Literal[
     "corrupt",
 ]  # fmt: skip
 #: Why a case got no more trials.
-Stop = Literal["precision", "max-time", "repeat"]
+Stop = Literal["precision", "max-time", "repeat", "gate"]
 #: What a host, a transport or a store says about itself. Its keys are its own.
 Facts = dict[str, Any]
 
@@ -243,6 +243,27 @@ class RequirementVerdict(msgspec.Struct):
     broken: list[Breach]
 
 
+class VariantComparison(msgspec.Struct, kw_only=True):
+    """One figure of one case, in a later variant and in the first."""
+
+    variant: str
+    #: The name of the case, and the places of its two results in the record's `results`.
+    case: str
+    result: int
+    baseline: int
+    figure: str
+    #: The baseline's figure, and the variant's.
+    values: tuple[Number | None, Number | None]
+    #: The variant's time over the baseline's, so that above 1 is worse for a rate too.
+    ratio: Number | None
+    ci95: Interval | None
+    #: "better", "worse" or "cannot tell", by any amount.
+    verdict: str
+    #: With --fail-over: "over the limit", "within the limit", "cannot tell" or "not judged".
+    gate: str | None = None
+    note: str | None = None
+
+
 class Git(msgspec.Struct):
     branch: str | None = None
     commit: str | None = None
@@ -266,6 +287,10 @@ class Record(msgspec.Struct, kw_only=True):
     inputs: list[str] = []
     warnings: list[Notice] = []
     requirements: list[RequirementVerdict] = []
+    #: The words of each --variant, by name. The first is the baseline.
+    variants: dict[str, str] = {}
+    fail_over: Number | None = None
+    comparisons: list[VariantComparison] = []
     #: A sweep's flags, for --resume.
     sweep: dict[str, str] | None = None
     #: A cluster's MPI library.

@@ -1,14 +1,16 @@
 """A launcher supplies workers, and nothing else: processes here, and through peers elsewhere."""
 
-from collections.abc import Sequence
+import shlex
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lanebench.bench.engine.plan.cast import Seat
 from lanebench.bench.engine.run.peer import Peer
 from lanebench.bench.engine.run.workers import Handle, Line, Process
 from lanebench.bench.host import facts
+from lanebench.bench.host.python import OURS, Interpreter
 from lanebench.bench.host.topology import Topology
-from lanebench.errors import LanebenchError
+from lanebench.errors import LanebenchError, UsageError
 
 
 class Launcher:
@@ -17,8 +19,15 @@ class Launcher:
     #: What has ended the run, if it cannot go on.
     fatal: LanebenchError | None = None
 
-    def __init__(self, timeout_s: float, peer: str | None = None, token: str | None = None) -> None:
-        self.token = token
+    def __init__(
+        self,
+        timeout_s: float,
+        peer: str | None = None,
+        token: str | None = None,
+        interpreters: Mapping[str, Interpreter] = {},
+    ) -> None:
+        """`interpreters` says, by the name of a variant, what its workers on this host run in."""
+        self.token, self._interpreters = token, interpreters
         self._timeout_s, self._name = timeout_s, peer
         self._processes: list[Process] = []
         self._peers: dict[int, Peer] = {}
@@ -46,10 +55,30 @@ class Launcher:
             raise
         return self._peers[host]
 
-    def start(self, seat: Seat) -> Handle:
+    def require_variants_at_peer(self) -> None:
+        """A peer never runs a program, or sets a variable, on a client's word. So it must have been
+        told of each variant that needs either, or both would measure the same server."""
+        needed = [name for name, each in self._interpreters.items() if each != OURS]
+        if not (self._name and needed):
+            return
+        try:
+            offered = self.peer().facts.get("variants", ())
+        except LanebenchError:
+            return  # every case will report it
+        if missing := [name for name in needed if name not in offered]:
+            self.close()
+            flags = " ".join(f"--variant {shlex.quote(name)}:WORDS" for name in missing)
+            raise UsageError(
+                f"the peer has not been told what its end of {' and '.join(missing)} is to run.",
+                f"Start it as `lanebench serve {flags}`, with that host's Python and variables as "
+                "the WORDS, or with none to leave its end as it is.",
+            )
+
+    def start(self, seat: Seat, variant: str | None) -> Handle:
         if seat.host is not None:
             return self.peer(seat.host).start()
-        self._processes.append(Process(seat.role, seat.cpus, self._timeout_s))
+        interpreter = self._interpreters.get(variant or "", OURS)
+        self._processes.append(Process(seat.role, seat.cpus, self._timeout_s, interpreter))
         return self._processes[-1].handle
 
     def lines(self) -> list[Line]:
@@ -85,10 +114,10 @@ class Loan(Launcher):
     def peer(self, host: int = 0) -> Peer:
         return self._own[host]
 
-    def start(self, seat: Seat) -> Handle:
+    def start(self, seat: Seat, variant: str | None) -> Handle:
         assert seat.host is not None
         if seat.host not in self._workers:
-            self._workers[seat.host] = self._lender.start(seat)
+            self._workers[seat.host] = self._lender.start(seat, variant)
         return self._workers[seat.host]
 
     def lines(self) -> list[Line]:

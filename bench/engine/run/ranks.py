@@ -26,6 +26,7 @@ from lanebench.bench.engine.plan.cast import Seat
 from lanebench.bench.engine.plan.cluster import headcount_of
 from lanebench.bench.engine.plan.given import Given
 from lanebench.bench.engine.plan.layout import Layout, Offer, lay_out
+from lanebench.bench.engine.plan.variants import interpreters_of, variants_of
 from lanebench.bench.engine.run import serve
 from lanebench.bench.engine.run.launcher import Launcher
 from lanebench.bench.engine.run.mpi import World, load_mpi
@@ -89,8 +90,8 @@ class Ranks(Launcher):
             raise error
         return self._peers[host]
 
-    def start(self, seat: Seat) -> Handle:
-        handle = super().start(seat)
+    def start(self, seat: Seat, variant: str | None) -> Handle:
+        handle = super().start(seat, variant)
         self._residents += [handle] * seat.resident
         return handle
 
@@ -199,6 +200,7 @@ def _serve(world: World, given: Given, witness: Wire) -> int:
     load.name_ranks(it.pid for it, space in zip(offers, spaces, strict=True) if space == here)
     layout = lay_out(headcount, offers)
     try:
+        interpreters = interpreters_of(variants_of(given))
         doorway = serve.open_doorway(layout.addresses[world.rank], 0, proposed[0])
     except UsageError as error:  # which the other ranks have not met
         raise LanebenchError(str(error)) from None
@@ -207,7 +209,13 @@ def _serve(world: World, given: Given, witness: Wire) -> int:
         if not world.rank:
             brief = _Brief(offers, ports, proposed[0], world.library)
             witness.send(msgspec.to_builtins(brief), LAUNCH_S)
-        policy = serve.Policy(proposed[0], 0, name=layout.describe(world.rank), is_rank=True)
+        policy = serve.Policy(
+            proposed[0],
+            0,
+            name=layout.describe(world.rank),
+            is_rank=True,
+            interpreters=interpreters,
+        )
         verdict = serve.serve_one(doorway, policy, lambda text: None, LAUNCH_S)
     if not verdict:
         raise PeerLostError("the process that keeps the record has gone.", "Look at rank 0's host.")

@@ -6,7 +6,7 @@ All that a client sends is checked here. It can name cases and the steps of a tr
 import contextlib
 import socket
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import msgspec
@@ -22,6 +22,7 @@ from lanebench.bench.engine.workload import load, spec_of
 from lanebench.bench.host import facts
 from lanebench.bench.host.cards import node_of_card
 from lanebench.bench.host.cpus import pick_cpus, require_allowed
+from lanebench.bench.host.python import OURS, Interpreter
 from lanebench.bench.host.topology import Topology
 from lanebench.errors import (
     ConfigurationError,
@@ -59,6 +60,8 @@ class Policy:
     name: str = field(default_factory=lambda: f"on {socket.gethostname()}")
     #: A cluster's rank also runs clients, and lanes that stay on its host.
     is_rank: bool = False
+    #: What the workers of each variant run in, by its name. Only this host's own user says so.
+    interpreters: Mapping[str, Interpreter] = field(default_factory=dict)
 
 
 def open_doorway(bind: str, port: int, token: str | None) -> Doorway:
@@ -110,8 +113,9 @@ class _Session:
         self._busy: set[int] = set()
         self._held_bytes = Counter[object]()
         self._allowed_bytes = min(policy.max_memory_bytes, facts.free_memory_bytes())
+        variants = {"variants": list(policy.interpreters)} if policy.interpreters else {}
         with contextlib.suppress(LanebenchError):
-            self.client.send({"result": facts.describe(self._topology)})
+            self.client.send({"result": facts.describe(self._topology) | variants})
 
     def controls(self) -> list[Control]:
         return [self.client, *(each for each in self._workers.values() if not each.error)]
@@ -151,14 +155,24 @@ class _Session:
             if isinstance(call, Open):
                 call = self._vet(number, call)
                 if number not in self._workers:
-                    seat, start = call.seat, Resident if call.seat.resident else Process
-                    self._workers[number] = start(seat.role, seat.cpus, self.client.silence_s)
+                    self._workers[number] = self._start(call.seat, Case(call.case).variant)
             self._workers[number].handle.call(call)
             self._busy.add(number)
         except (msgspec.ValidationError, KeyError):
             raise self.client.wire.garbage("a call that does not exist, or out of turn") from None
         except Exception as error:
             self._report(number, explain(error), died=False)
+
+    def _start(self, seat: Seat, variant: str | None) -> Process | Resident:
+        python = self._policy.interpreters.get(variant or "", OURS)
+        if not seat.resident:
+            return Process(seat.role, seat.cpus, self.client.silence_s, python)
+        if python != OURS:
+            raise ConfigurationError(
+                "this case runs inside the ranks, so it cannot have another Python or variables.",
+                "Use --collective gloo, or measure each in a job of its own and compare the runs.",
+            )
+        return Resident(seat.role, seat.cpus, self.client.silence_s)
 
     def _answer(self, number: int, worker: Process | Resident) -> None:
         self._busy.remove(number)

@@ -176,7 +176,7 @@ class Trial:
     def _start(self, each: Played) -> None:
         for seat in each.cast.seats:
             if (process := process_of(each.case, seat)) not in self._handles:
-                self._handles[process] = self._launcher.start(seat)
+                self._handles[process] = self._launcher.start(seat, each.case.variant)
 
     def _open(self, each: Played) -> None:
         programme = self._programmes[each.key]

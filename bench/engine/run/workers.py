@@ -16,7 +16,7 @@ import psutil
 
 from lanebench.bench.engine.run.control import STARTUP_S, Control
 from lanebench.bench.engine.run.protocol import Call, Open
-from lanebench.bench.host.python import module_command
+from lanebench.bench.host.python import OURS, Interpreter
 from lanebench.bench.host.topology import format_cpu_list
 from lanebench.errors import LanebenchError, PeerLostError
 from lanebench.native.bindings import memory_file
@@ -24,6 +24,7 @@ from lanebench.transports.meeting.wire import Frame, Wire, wait_for
 
 #: A lost peer is usually an effect. This long is allowed for its cause to be reported.
 _CAUSE_S = 0.25
+_WORKER = "lanebench.bench.engine.worker"
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
@@ -80,19 +81,21 @@ class Line(Control):
 class Process(Line):
     """A fresh worker on this host, pinned to `cpus`."""
 
-    def __init__(self, role: str, cpus: Sequence[int], timeout_s: float) -> None:
+    def __init__(
+        self, role: str, cpus: Sequence[int], timeout_s: float, python: Interpreter = OURS
+    ) -> None:
         self._starting, self.handle = True, Handle(self.send)
         self._output = memory_file()
         try:
             ours, theirs = socket.socketpair()
             with theirs:
                 self.child = subprocess.Popen(
-                    [*module_command("lanebench.bench.engine.worker"), str(theirs.fileno()), role],
+                    [*python.module_command(_WORKER), str(theirs.fileno()), role],
                     pass_fds=[theirs.fileno()],
                     stdin=subprocess.DEVNULL,
                     stdout=self._output,
                     stderr=self._output,
-                    env=os.environ | _ONE_THREAD,
+                    env=os.environ | _ONE_THREAD | dict(python.variables),
                     start_new_session=True,  # Ctrl-C is the driver's to handle
                 )
         except BaseException:

@@ -56,7 +56,7 @@ def contests(record: Record) -> Iterator[str]:
     step_ns = faster.clock_step_ns(record)
     steps = [each for each in record.results if each.ok and each.cluster and ALGBW.of(each)]
     homes = {id(each): scope for scope in scopes(steps) for each in scope.results}
-    for group in map(ranking.best_first, ranking.grouped(steps, [MODEL_SIZE.key])):
+    for group in map(ranking.best_first, ranking.grouped(steps, [MODEL_SIZE.key, "variant"])):
         served = next((each for each in group if not each.case.get(COLLECTIVE)), None)
         reduced = next((each for each in group if each.case.get(COLLECTIVE)), None)
         if served and served.cluster and reduced:
