@@ -36,7 +36,7 @@ _TOPICS = {
     "Your own keys": "keys key_columns key_separator",
     "The model layer": "prefetch accelerator",
     "Traces": "trace speed coalesce size_column reply_column time_column server_time_column "
-    "time_unit bytes_per_unit",
+    "count_column header time_unit bytes_per_unit",
     "KV caches": "bytes_per_token fragment pool_size block_tokens",
     "Summing gradients": "model_size partition_size collective layer_sizes forward_time "
     "backward_time schedule",

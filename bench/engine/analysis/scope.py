@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from lanebench.bench.engine.analysis import names, ranking
 from lanebench.bench.engine.analysis.wording import terms_of
+from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.record.figures import OPS, Figure
 from lanebench.bench.engine.record.types import ClusterFacts, Result
 
@@ -32,7 +33,8 @@ class Scope:
         self.lane_keys = [key for key in differing if key not in cases]
         #: In a sweep, what says more of a pair than its CPUs do.
         self.place_keys = ["placement", "placement_detail"] * ("cpus" in self.case_keys)
-        parting = [key for key in names.telling(kin, cases) if key not in differing]
+        told = names.telling(kin, [*cases, Case.variant.key])
+        parting = [key for key in told if key in cases and key not in differing]
         #: What parts all of its results from their kin, such as "4 clients".
         self.conditions = names.words(self.first, parting)
         self.sized = len(set(map(names.workload_size, results))) > 1
