@@ -36,6 +36,8 @@ class Role(enum.Flag):
     LOCAL = enum.auto()
     #: A path, which in a job file is relative to that file.
     FILE = enum.auto()
+    #: It says how to read a file. Two runs match if they read the same, whichever flags that took.
+    READING = enum.auto()
     #: It belongs to the run, and to no case.
     RUN = enum.auto()
     #: An earlier release had another default, so unless the user sets it any value matches.

@@ -110,7 +110,7 @@ def _identity(result: Result, ignored: Collection[str], portable: bool) -> objec
     for key, value in result.case.values.items():
         role = known[key].role if key in known else Role.LANE
         local = portable and role & (Role.LOCAL | Role.FILE)
-        skipped = Role.UNMATCHED in role or local or key in ignored
+        skipped = role & (Role.UNMATCHED | Role.READING) or local or key in ignored
         if not skipped and value not in (defaults.get(key), ()):
             settings[key] = value
     where = (

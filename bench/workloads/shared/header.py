@@ -11,6 +11,6 @@ HEADER = Setting(
     "header",
     _YES_OR_NO,
     "Whether the first row of --keys or --trace is a header, where it could be either.",
-    role=Role.CASE,
+    role=Role.CASE | Role.READING,
     many=False,
 )

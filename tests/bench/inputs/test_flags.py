@@ -31,8 +31,10 @@ def test_a_job_file_chooses_the_counts_and_the_digest_is_of_the_messages(tmp_pat
         'trace = "counted"\nheader = true\nsize_column = 1\ncount_column = 2\n'
     )
     counted, plain = (
-        result_of(*source, "--transport", "uds")["trace_file"]
-        for source in ([job], ["--trace", tmp_path / "plain"])
+        result_of(*source, "--transport", "uds", "--out", tmp_path / out)["trace_file"]
+        for source, out in (([job], "old"), (["--trace", tmp_path / "plain"], "new"))
     )
     assert (counted["messages"], counted["bytes"], len(counted["digest"])) == (3, 207, 64)
     assert counted == plain
+    compared = lanebench("compare", tmp_path / "old", tmp_path / "new", "--json")
+    assert len(json.loads(compared.stdout)["comparisons"]) == 1

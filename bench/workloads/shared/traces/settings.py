@@ -30,26 +30,27 @@ _SIZE_OR_OFF = replace(
     parse=lambda text: 0 if text.lower() in ("off", "false") else parse_size(text),
     show=lambda size: format_size(size) if size else "off",
 )
+_READS = Role.CASE | Role.READING
 # fmt: off
 TRACE = Setting(
     "trace", PATH, "For replay and kvcache: sizes, and optional times, replies and server times.",
     role=Role.CASE | Role.FILE, many=False, label="{}")
 SIZE_COLUMN = Setting(
     "size_column", _COLUMN, "The trace's column of sizes: a name, a.b if nested, or a number.",
-    role=Role.CASE, many=False)
+    role=_READS, many=False)
 REPLY_COLUMN = Setting(
-    "reply_column", _COLUMN, "Its column of reply sizes, or none.", role=Role.CASE, many=False)
+    "reply_column", _COLUMN, "Its column of reply sizes, or none.", role=_READS, many=False)
 TIME_COLUMN = Setting(
-    "time_column", _COLUMN, "Its column of times, or none.", role=Role.CASE, many=False)
+    "time_column", _COLUMN, "Its column of times, or none.", role=_READS, many=False)
 SERVER_TIME_COLUMN = Setting(
     "server_time_column", _COLUMN, "Its column of server times, or none.",
-    role=Role.CASE, many=False)
+    role=_READS, many=False)
 COUNT_COLUMN = Setting(
     "count_column", _COLUMN, "Its column of how often each row is sent, or none.",
-    role=Role.CASE, many=False)
+    role=_READS, many=False)
 TIME_UNIT = Setting(
     "time_unit", _UNIT, "The unit of its times, like ms, or 100ns for Windows' ticks.",
-    limits=(0.001, 86400e9), role=Role.CASE, key="time_unit_ns", many=False)
+    limits=(0.001, 86400e9), role=_READS, key="time_unit_ns", many=False)
 BYTES_PER_UNIT = Setting(
     "bytes_per_unit", SIZE, "For replay: the bytes in a size of 1, such as a token or a sector.",
     limits=(1, MAX_SIZE_BYTES), role=Role.CASE, many=False, label="{} a unit")

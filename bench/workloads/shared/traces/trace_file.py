@@ -25,7 +25,8 @@ class TraceFile(msgspec.Struct):
     digest: str | None = None
 
 
-TRACE_FILE = Entry("trace_file", TraceFile, file_counts=("messages", "bytes"))
+_COUNTS = ("messages", "bytes", "span_s", "reply_bytes", "server_time_s")
+TRACE_FILE = Entry("trace_file", TraceFile, file_counts=_COUNTS)
 
 
 def facts_of(trace: "Trace", unit_bytes: int = 1) -> TraceFile:
