@@ -201,8 +201,9 @@ def spec_of(case: Case) -> Spec:
 
 def by_latency(case: Case) -> bool:
     """Whether the case is judged by its median latency, and not by its rate."""
-    one_at_a_time = (case.depth, case.clients) == (1, 1)
-    return bool(case.rate) or (one_at_a_time and load(case.workload).round_trips)
+    if case.rate or not (case.depth == 1 and load(case.workload).round_trips):
+        return bool(case.rate)
+    return case.clients == 1 or spec_of(case).in_lockstep
 
 
 def crowded(case: Case) -> bool:

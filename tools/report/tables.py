@@ -56,7 +56,6 @@ def heading(scope: Scope) -> Heading:
     said += ["native loop"] * (first.case.loop == "native")
     differing = {*scope.lane_keys, *scope.case_keys, *names.varying(lanes, scope.keys)}
     unsaid = () if first.case.lanes else ("store", "cpus", "placement")
-    differing.update(terms_of(first).unsaid)
     for key in (*scope.keys, *["placement"] * ("cpus" not in differing)):
         holder = next((each for each in lanes if ranking.value(each, key) is not None), first)
         if key not in differing and key not in unsaid and not _usual(key, holder):

@@ -21,7 +21,7 @@ class Scope:
         self.results, self.first, self.step_ns = results, results[0], step_ns
         self.measured = ranking.measured(results)
         self.layer = self.first.case.layer
-        said = (*names.SCOPE_KEYS, *names.size_keys())
+        said = (*names.SCOPE_KEYS, *names.size_keys(), *terms_of(self.first).unsaid)
         cases = [key for key in ranking.contest_keys() if key not in said]
         #: Every setting that could tell its results apart, beside their size.
         self.keys = [*ranking.lane_keys(results), *cases]

@@ -40,7 +40,7 @@ class Terms(NamedTuple):
     rate: Figure | None = None
     #: Its headline with the unit, if that needs more than a number.
     headline: str = ""
-    #: The figures that get no column, and the settings that a heading leaves out.
+    #: The figures that get no column, and the settings that names and headings leave out.
     quiet: tuple[Figure, ...] = ()
     unsaid: tuple[str, ...] = ()
 

@@ -4,6 +4,7 @@
 declare figures of its own, as `FIGURES` in its result.py.
 """
 
+import dataclasses
 import functools
 import re
 from collections.abc import Callable, Mapping
@@ -112,6 +113,8 @@ class Totals:
     capacity_per_s: float | None = None
     #: The operations that the server sent, in a stream that runs both ways.
     returned_ops: int = 0
+    #: The sums that the workload keeps for its own figures.
+    phases_ns: Mapping[str, int] = dataclasses.field(default_factory=dict)
 
     def bytes_to(self, client: bool) -> int | None:
         ops = self.returned_ops if client else self.ops - self.returned_ops

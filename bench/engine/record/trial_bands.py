@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -124,6 +125,7 @@ def totals_of(case: Case, blocks: Sequence[Block], capacity_per_s: float | None 
         case=case,
         ops=ops,
         returned_ops=sum(each.returned_ops for each in asked),
+        phases_ns=sum((Counter(each.phases_ns) for each in asked), Counter()),
         keys=sum(each.keys for each in asked),
         bytes=sum(each.bytes for each in asked),
         # The first request is due at once, but it too stands for a gap.
