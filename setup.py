@@ -6,6 +6,7 @@ from pathlib import Path
 from setuptools import Extension, setup
 
 FOLDERS = ("native", "transports", "bench", "tools")
+SOURCES = runpy.run_path("native/sources.py")
 
 setup(
     package_dir={"lanebench": "src/lanebench"} | {f"lanebench.{name}": name for name in FOLDERS},
@@ -25,13 +26,13 @@ setup(
         Extension(
             "lanebench.native._endpoint",
             [
-                *map(str, sorted(Path("native/endpoint").glob("*.c"))),
+                *map(str, SOURCES["library"](".c", Path("native"))),
                 "native/core/copy.c",
                 "native/core/wait.c",
             ],
             depends=[str(header) for header in Path("native").rglob("*.h")],
             include_dirs=["native"],
-            extra_compile_args=runpy.run_path("native/sources.py")["FLAGS"],
+            extra_compile_args=SOURCES["FLAGS"],
         )
     ],
 )

@@ -5,12 +5,25 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import lanebench
 
 
 def fresh(scheme):
-    return "tcp://127.0.0.1:0" if scheme == "tcp" else f"{scheme}://test-{os.urandom(6).hex()}"
+    address = "127.0.0.1:0" if scheme in ("tcp", "grpc") else f"test-{os.urandom(6).hex()}"
+    return f"{scheme}://{address}"
+
+
+def pool_bytes():
+    """The memory that the pools which this process has open are using."""
+    files = {}
+    for link in Path("/proc/self/fd").iterdir():
+        with contextlib.suppress(OSError):
+            if "lanebench-pool" in str(link.readlink()):
+                status = link.stat()
+                files[status.st_ino] = status.st_blocks * 512
+    return sum(files.values())
 
 
 @contextlib.contextmanager
@@ -28,7 +41,6 @@ def program(source, url, *arguments):
 def pair(url, **options):
     with lanebench.listen(url, **options) as listener, ThreadPoolExecutor(1) as pool:
         accepted = pool.submit(listener.accept)
-        url = f"{url.split('://')[0]}://{listener.address}"
         ours = {name: options[name] for name in options.keys() & {"wait", "timeout"}}
-        with lanebench.connect(url, **ours) as client, accepted.result() as server:
+        with lanebench.connect(listener.url, **ours) as client, accepted.result() as server:
             yield client, server

@@ -1,4 +1,5 @@
-/* All the memory ordering of the ring. tests/native/ring.pml checks the protocol built on it. */
+/* All the memory ordering of the ring and the pool. The models in tests/native check the protocols
+ * that are built on it. */
 #ifndef LB_ORDER_H
 #define LB_ORDER_H
 
@@ -67,6 +68,29 @@ LB_INLINE uint32_t set_state(_Atomic uint32_t *state, uint32_t flags) {
 /* A sleeper writes its state and then reads the ring; a waker writes the ring and then reads that
  * state. With this fence between the two steps on both sides, at least one sees the other. */
 LB_INLINE void sleep_fence(void) { atomic_thread_fence(memory_order_seq_cst); }
+
+/* The word of a pool's block, which has a bit for each seat that holds the block.
+ * Acquire: the last holder's reads must end before the block is written again. Pairs with let_go. */
+LB_INLINE bool take_if_free(_Atomic uint64_t *holders, unsigned seat) {
+    uint64_t none = 0;
+    return !atomic_load_explicit(holders, memory_order_relaxed) &&
+           atomic_compare_exchange_strong_explicit(holders, &none, (uint64_t)1 << seat,
+                                                   memory_order_acquire, memory_order_relaxed);
+}
+
+LB_INLINE void let_go(_Atomic uint64_t *holders, unsigned seat) {
+    atomic_fetch_and_explicit(holders, ~((uint64_t)1 << seat), memory_order_release);
+}
+
+/* Returns false if the seat already held the block. The header of the note that follows makes the
+ * block's contents visible to the new holder. */
+LB_INLINE bool add_holder(_Atomic uint64_t *holders, unsigned seat) {
+    return !(atomic_fetch_or_explicit(holders, (uint64_t)1 << seat, memory_order_relaxed) >> seat & 1);
+}
+
+LB_INLINE bool is_held_by(const _Atomic uint64_t *holders, unsigned seat) {
+    return atomic_load_explicit(holders, memory_order_relaxed) >> seat & 1;
+}
 
 /* Nothing later starts, even on a guess, until all that is earlier has run. It orders no data. */
 LB_INLINE void timing_fence(void) {

@@ -1,10 +1,12 @@
 #include "endpoint/arguments.h"
 
-PyObject *at_once;
+PyObject *at_once, *prepare;
 
 PyObject *fail(Endpoint *self, int result, const struct call *call) {
     if (result == LB_AGAIN)
         Py_RETURN_NOTIMPLEMENTED;
+    if (result == TOO_LONG)
+        return Py_NewRef(Py_Ellipsis);
     if (result != RAISED)
         Py_XDECREF(PyObject_CallMethod((PyObject *)self, "_fail", "iOnd", result,
                                        call->direction == SENDING ? Py_True : Py_False,
@@ -24,10 +26,10 @@ bool read_timeout(PyObject *given, double *timeout_s) {
 bool set_timeout(Endpoint *self, PyObject *given, struct call *call) {
     call->at_once = given == at_once;
     call->timeout_s = self->timeout_s;
-    return given == Py_None || read_timeout(given, &call->timeout_s);
+    call->prepares = given == prepare;
+    return given == Py_None || call->prepares || read_timeout(given, &call->timeout_s);
 }
 
-/* Reads `required` positional arguments, and then a timeout by position or by name. */
 bool parse(Endpoint *self, PyObject *const *args, Py_ssize_t count, PyObject *names,
            Py_ssize_t required, struct call *call) {
     Py_ssize_t named = names ? PyTuple_GET_SIZE(names) : 0;
@@ -57,7 +59,6 @@ static bool dtype_has_objects(PyObject *array) {
     return answer == Py_True;
 }
 
-/* A buffer of Python objects holds their addresses, which mean nothing to another process. */
 int get_bytes(PyObject *given, Py_buffer *buffer, int flags) {
     bool objects;
     if (likely(!PyObject_GetBuffer(given, buffer, flags | PyBUF_ND | PyBUF_FORMAT))) {

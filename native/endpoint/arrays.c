@@ -1,6 +1,7 @@
 #include "endpoint/arrays.h"
 
-#include "endpoint/turns.h"
+#include "endpoint/receiving.h"
+#include "endpoint/sending.h"
 
 #define MAGIC "\x93LBA"
 #define MAX_AXES 64
@@ -20,7 +21,7 @@ struct layout {
 
 static PyObject *helpers, *ndarray, *texts, *dtypes, *dtype_name, *itemsize_name;
 
-/* On first use, as a program that sends only bytes need not wait for numpy. */
+/* The helpers are loaded on first use, so a program that sends only bytes never imports numpy. */
 static bool load_helpers(Endpoint *self) {
     if (likely(helpers))
         return true;
@@ -34,7 +35,7 @@ static bool load_helpers(Endpoint *self) {
     return helpers;
 }
 
-/* Takes over `key`. */
+/* Looks `key` up in a dict, or else asks a helper. It takes over the reference to `key`. */
 static PyObject *look_up(PyObject *known, PyObject *key, const char *otherwise) {
     PyObject *value = key ? Py_XNewRef(PyDict_GetItemWithError(known, key)) : NULL;
     if (!value && !PyErr_Occurred())
@@ -47,16 +48,16 @@ static size_t header_bytes(const struct head *head) {
     return round_up(sizeof *head + 8u * head->axes + head->dtype_bytes, LB_LINE);
 }
 
-/* The items of `given` in one block, and the text of its dtype. */
-static PyObject *items_of(Endpoint *self, PyObject *given, Py_buffer *items) {
+/* Gets the items of `given`, contiguous if they are going to be sent. Returns its dtype's text. */
+static PyObject *items_of(Endpoint *self, struct call *call, PyObject *given, Py_buffer *items) {
     bool plain = Py_IS_TYPE(given, (PyTypeObject *)ndarray);
     PyObject *array = plain ? Py_NewRef(given) : PyObject_CallMethod(helpers, "adopt", "(O)", given);
     PyObject *text = array ? look_up(texts, PyObject_GetAttr(array, dtype_name), "describe") : NULL;
     if (text && PyObject_GetBuffer(array, items, PyBUF_STRIDES))
         Py_CLEAR(text);
     /* One that is too long will be refused, so it is not worth a copy. */
-    if (text && !PyBuffer_IsContiguous(items, 'A') && !standing(self) &&
-        (size_t)items->len <= self->lane->max_size) {
+    if (text && !PyBuffer_IsContiguous(items, 'A') && (size_t)items->len <= self->carrier.limit &&
+        !is_too_long(call, (size_t)items->len)) {
         PyBuffer_Release(items);
         Py_SETREF(array, PyObject_CallMethod(array, "copy", NULL));
         if (!array || PyObject_GetBuffer(array, items, PyBUF_STRIDES))
@@ -71,7 +72,7 @@ METHOD(endpoint_send_array) {
     Py_buffer parts[2], *header = &parts[0], *items = &parts[1];
     PyObject *text;
     if (!parse(self, args, count, names, 1, &call) || !load_helpers(self) ||
-        !(text = items_of(self, args[0], items)))
+        !(text = items_of(self, &call, args[0], items)))
         return NULL;
     struct head head = {MAGIC, (uint16_t)items->ndim, !PyBuffer_IsContiguous(items, 'C'),
                         (uint64_t)PyBytes_GET_SIZE(text)};
@@ -83,14 +84,16 @@ METHOD(endpoint_send_array) {
         for (int axis = 0; axis < items->ndim; axis++, at += 8)
             store_word(at, (uint64_t)items->shape[axis]);
         memcpy(at, PyBytes_AS_STRING(text), head.dtype_bytes);
-        result = send_parts(self, &call, parts, 2);
+        bool uncopied =
+            !PyBuffer_IsContiguous(items, 'A') && (size_t)items->len <= self->carrier.limit;
+        result = uncopied ? TOO_LONG : send_parts(self, &call, parts, 2);
     } else {
         PyErr_NoMemory();
     }
     PyMem_Free(header->buf);
     PyBuffer_Release(items);
     Py_DECREF(text);
-    return result ? fail(self, result, &call) : Py_NewRef(Py_None);
+    return outcome_of_send(self, result, &call);
 }
 
 static int read_head(const char *front, size_t size, struct head *head) {
@@ -133,7 +136,7 @@ static int read_layout(const char *front, size_t size, const struct head *head,
     return (size_t)bytes == size - layout->items_at ? LB_OK : BAD_ARRAY;
 }
 
-/* Over `memory` from `offset`; or, for None, over memory of its own. */
+/* Makes an array over `memory` from `offset`, or with memory of its own if that is None. */
 static int make_array(const struct layout *layout, PyObject *memory, size_t offset,
                       PyObject **array) {
     *array = PyObject_CallFunction(ndarray, "OOOnOs", layout->shape, layout->dtype, memory,
@@ -149,7 +152,7 @@ static void forget(struct layout *layout) {
     Py_XDECREF(layout->dtype);
 }
 
-/* Over a bytes object, so that it is read-only as a view would be. */
+/* The copy lies in a bytes object, so that the array is read-only as a view would be. */
 static int aligned_copy(const struct call *call, const struct layout *layout, PyObject **array) {
     size_t size = call->size - layout->items_at;
     PyObject *room = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)(size + LB_LINE));
@@ -162,7 +165,7 @@ static int aligned_copy(const struct call *call, const struct layout *layout, Py
     return result;
 }
 
-/* An array over `view`, which is the message; or over a copy, if its items are not aligned. */
+/* A block is always aligned, but a slot need not be. */
 int array_in(Endpoint *self, struct call *call, PyObject *view, PyObject **array) {
     struct head head;
     struct layout layout = {0};
@@ -177,26 +180,44 @@ int array_in(Endpoint *self, struct call *call, PyObject *view, PyObject **array
 }
 
 /* A message that is still arriving can be read only by copying it, from its start, and where its
- * items are to go is known only from its header. So its first piece goes to `start`. */
-static int copy_array(Endpoint *self, struct call *call, char *start, struct layout *layout,
-                      PyObject **array) {
-    const char *front = start ? start : call->data;
-    struct head head;
-    Py_buffer items;
-    int result;
-    if ((start && (result = copy_out(self, call, start, min_u64(LB_LINE, call->size)))) ||
-        (result = read_head(front, call->size, &head)) ||
-        (start && (result = copy_out(self, call, start, header_bytes(&head)))) ||
-        (result = read_layout(front, call->size, &head, layout)) ||
-        (result = make_array(layout, Py_None, 0, array)))
+ * items are to go is known only from its header. So the header is copied first, to `*front`, and
+ * with it comes whatever else is in the same piece. The caller frees `*front`. */
+static int copy_header(Endpoint *self, struct call *call, struct head *head, char **front) {
+    bool arriving = self->carrier.in_slot && self->lane->copies_out;
+    int result = arriving ? attempt(self, try_poll, call) : LB_OK;
+    if (result && result != LB_AGAIN)
         return result;
-    if (PyObject_GetBuffer(*array, &items, PyBUF_STRIDES | PyBUF_WRITABLE))
-        return RAISED;
-    if (start)
-        memcpy(items.buf, start + layout->items_at, call->done - layout->items_at);
-    else
-        call->done = layout->items_at;
-    result = copy_out(self, call, (char *)items.buf - layout->items_at, call->size);
+    if (result) {
+        self->carrier.in_slot = true;
+        if (!(*front = PyMem_Malloc(call->size)))
+            return CARRIER_NO_MEMORY;
+        if ((result = copy_out(self, call, *front, min_u64(LB_LINE, call->size))) ||
+            (result = read_head(*front, call->size, head)))
+            return result;
+        return copy_out(self, call, *front, header_bytes(head));
+    }
+    if ((result = read_head(call->data, call->size, head)))
+        return result;
+    if (!(*front = PyMem_Malloc(call->done = header_bytes(head))))
+        return CARRIER_NO_MEMORY;
+    memcpy(*front, call->data, call->done);
+    return LB_OK;
+}
+
+static int copy_array(Endpoint *self, struct call *call, char **front, struct copy *copy,
+                      PyObject **array) {
+    struct head head;
+    struct layout layout = {0};
+    Py_buffer items;
+    int result = copy_header(self, call, &head, front);
+    if (!result && !(result = read_layout(*front, call->size, &head, &layout)))
+        result = make_array(&layout, Py_None, 0, array);
+    forget(&layout);
+    if (result || PyObject_GetBuffer(*array, &items, PyBUF_STRIDES | PyBUF_WRITABLE))
+        return result ? result : RAISED;
+    *copy = (struct copy){*front, layout.items_at, items.buf};
+    memcpy(items.buf, *front + layout.items_at, call->done - layout.items_at);
+    result = copy_out(self, call, (char *)items.buf - layout.items_at, call->size);
     PyBuffer_Release(&items);
     return result;
 }
@@ -208,17 +229,42 @@ METHOD(endpoint_recv_array) {
     int result = begin(self, try_peek, &call);
     if (result)
         return fail(self, result, &call);
-    struct layout layout = {0};
+    struct copy copy = {0};
     PyObject *array = NULL;
-    char *start = NULL;
-    if (self->lane->copies_out && (result = attempt(self, try_poll, &call)) == LB_AGAIN)
-        result = (start = PyMem_Malloc(call.size)) || PyErr_NoMemory() ? LB_OK : RAISED;
+    char *front = NULL;
+    result = is_too_long(&call, call.size) ? TOO_LONG : copy_array(self, &call, &front, &copy, &array);
+    result = end_copy(self, &call, result, copy);
+    PyMem_Free(front);
     if (!result)
-        result = copy_array(self, &call, start, &layout, &array);
-    PyMem_Free(start);
-    forget(&layout);
-    if (!(result = end_copy(self, &call, result)))
         return array;
     Py_XDECREF(array);
+    return fail(self, result, &call);
+}
+
+/* Named arrays, whose format is in transports/interface/arrays.py. */
+
+int arrays_in(Endpoint *self, struct call *call, PyObject *view, PyObject **arrays) {
+    (void)call;
+    *arrays = load_helpers(self) ? PyObject_CallMethod(helpers, "arrays_in", "(O)", view) : NULL;
+    return *arrays ? LB_OK : RAISED;
+}
+
+METHOD(endpoint_recv_arrays) {
+    struct call call = {.direction = RECEIVING};
+    if (!parse(self, args, count, names, 0, &call) || !load_helpers(self))
+        return NULL;
+    int result = begin(self, try_peek, &call);
+    if (result)
+        return fail(self, result, &call);
+    Memory *memory = NULL;
+    PyObject *arrays = NULL;
+    result = is_too_long(&call, call.size) ? TOO_LONG : hold_message(self, &call, &memory);
+    if (!result && !(arrays = PyObject_CallMethod(helpers, "copies_of_arrays_in", "(O)", memory)))
+        result = RAISED;
+    result = end_copy(self, &call, result, (struct copy){0});
+    Py_XDECREF(memory);
+    if (!result)
+        return arrays;
+    Py_XDECREF(arrays);
     return fail(self, result, &call);
 }

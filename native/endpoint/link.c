@@ -3,7 +3,7 @@
 enum { RESERVE, PUBLISH, FLUSH, POLL, RELEASE, ARM, CHECK, METHODS };
 static PyObject *method_names[METHODS];
 
-/* Takes over `argument`, if there is one. */
+/* Calls a method of the Link. It takes over the reference to `argument`, if there is one. */
 static PyObject *ask(struct link *link, int method, PyObject *argument) {
     PyObject *args[] = {link->object, argument}, *answer = NULL;
     if (!PyErr_Occurred())
@@ -107,7 +107,6 @@ int link_arm(struct link *link, int want, Waitable *item, struct watchlist *list
     return result == LB_AGAIN && want & WANT_MESSAGE ? arm_for(link, false, item, list) : result;
 }
 
-/* False for the likes of KeyboardInterrupt, which are not the Link's own. */
 bool link_keep_error(struct link *link) {
     if (!PyErr_ExceptionMatches(PyExc_Exception))
         return false;

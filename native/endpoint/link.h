@@ -17,6 +17,8 @@ struct link {
 bool link_init(struct link *link, PyObject *object, size_t max_size);
 /* Takes the place of the lane's `arm`. LB_AGAIN means: sleep on what it has added for `item`. */
 int link_arm(struct link *link, int want, Waitable *item, struct watchlist *list);
+/* Keeps the exception that is set for the next call to raise. Returns false, and leaves it set, for
+ * one such as KeyboardInterrupt, which is not the Link's own. */
 bool link_keep_error(struct link *link);
 
 #endif

@@ -1,6 +1,7 @@
 #include "endpoint/messages.h"
 
-#include "endpoint/turns.h"
+#include "endpoint/receiving.h"
+#include "endpoint/sending.h"
 
 static int send_list(Endpoint *self, struct call *call, PyObject *given) {
     PyObject *items = PySequence_Tuple(given);
@@ -28,11 +29,13 @@ METHOD(endpoint_send) {
     int result;
     if (unlikely(PyList_Check(args[0]) || PyTuple_Check(args[0]))) {
         result = send_list(self, &call, args[0]);
+    } else if (unlikely(Py_IS_TYPE(args[0], &memory_type))) {
+        result = send_block(self, &call, ((Memory *)args[0])->block);
     } else if (!(result = get_bytes(args[0], &buffer, PyBUF_SIMPLE))) {
         result = send_parts(self, &call, &buffer, 1);
         PyBuffer_Release(&buffer);
     }
-    return result ? fail(self, result, &call) : Py_NewRef(Py_None);
+    return outcome_of_send(self, result, &call);
 }
 
 METHOD(endpoint_recv) {
@@ -42,9 +45,15 @@ METHOD(endpoint_recv) {
     int result = begin(self, try_peek, &call);
     if (result)
         return fail(self, result, &call);
-    PyObject *message = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)call.size);
-    result = message ? copy_out(self, &call, PyBytes_AS_STRING(message), call.size) : RAISED;
-    if (!(result = end_copy(self, &call, result)))
+    PyObject *message = NULL;
+    if (is_too_long(&call, call.size))
+        result = TOO_LONG;
+    else if (!(message = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)call.size)))
+        result = RAISED;
+    char *to = message ? PyBytes_AS_STRING(message) : NULL;
+    if (!result)
+        result = copy_out(self, &call, to, call.size);
+    if (!(result = end_copy(self, &call, result, (struct copy){.rest = to})))
         return message;
     Py_XDECREF(message);
     return fail(self, result, &call);
@@ -59,21 +68,37 @@ METHOD(endpoint_recv_into) {
     if (result)
         return fail(self, result, &call);
     if (!(result = begin(self, try_peek, &call))) {
-        bool fits = call.size <= (size_t)buffer.len;
-        result = fits ? copy_out(self, &call, buffer.buf, call.size) : BUFFER_TOO_SMALL;
-        result = end_copy(self, &call, result);
+        result = call.size > (size_t)buffer.len  ? BUFFER_TOO_SMALL
+                 : is_too_long(&call, call.size) ? TOO_LONG
+                                                 : copy_out(self, &call, buffer.buf, call.size);
+        result = end_copy(self, &call, result, (struct copy){.rest = buffer.buf});
     }
     PyBuffer_Release(&buffer);
     return result ? fail(self, result, &call) : PyLong_FromSize_t(call.size);
 }
 
+static PyObject *await_step(Endpoint *self, step *what, struct call *call) {
+    int result = begin(self, what, call);
+    if (result)
+        return fail(self, result, call);
+    if (call->direction == SENDING)
+        give_turn(self, call);
+    else
+        end_receive(self, call);
+    Py_RETURN_NONE;
+}
+
 METHOD(endpoint_flush) {
     struct call call = {.direction = SENDING};
-    if (!parse(self, args, count, names, 0, &call))
-        return NULL;
-    int result = begin(self, try_flush, &call);
-    if (result)
-        return fail(self, result, &call);
-    give_turn(self, &call);
-    Py_RETURN_NONE;
+    return parse(self, args, count, names, 0, &call) ? await_step(self, try_flush, &call) : NULL;
+}
+
+METHOD(endpoint_await_room) {
+    struct call call = {.direction = SENDING};
+    return parse(self, args, count, names, 0, &call) ? await_step(self, try_room, &call) : NULL;
+}
+
+METHOD(endpoint_skip) {
+    struct call call = {.direction = RECEIVING};
+    return parse(self, args, count, names, 0, &call) ? await_step(self, try_poll, &call) : NULL;
 }

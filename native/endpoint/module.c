@@ -4,13 +4,15 @@
  *
  * Each file of this folder uses only those that come before it in this order:
  *
- *   results forks signals watchlist link state steps turns arguments messages arrays blocks wait
- *   module
+ *   results forks signals watchlist link memory state steps beacon turns sending receiving
+ *   arguments messages arrays views wait module
  */
 #include "endpoint/arrays.h"
-#include "endpoint/blocks.h"
+#include "endpoint/beacon.h"
 #include "endpoint/messages.h"
 #include "endpoint/signals.h"
+#include "endpoint/turns.h"
+#include "endpoint/views.h"
 #include "endpoint/wait.h"
 
 #include <structmember.h>
@@ -26,7 +28,8 @@ static void attach(Endpoint *self, struct lane *lane, int wait) {
     self->forks = forks;
     self->births = births;
     self->socket = -1;
-    self->lane = lane;
+    self->carrier.lane = self->lane = lane;
+    self->carrier.slot_bytes = lane->max_size;
     lane->wait = wait;
 }
 
@@ -62,6 +65,56 @@ static PyObject *endpoint_attach_socket(Endpoint *self, PyObject *args) {
     Py_RETURN_NONE;
 }
 
+static PyObject *endpoint_attach_hatch(Endpoint *self, PyObject *address) {
+    self->carrier.hatch = PyLong_AsVoidPtr(address);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *endpoint_set_limits(Endpoint *self, PyObject *args) {
+    Py_ssize_t limit, slots;
+    int lends_slots;
+    if (!PyArg_ParseTuple(args, "nnp", &limit, &slots, &lends_slots))
+        return NULL;
+    self->carrier.limit = (size_t)limit;
+    self->carrier.slots = (size_t)slots;
+    self->carrier.lends_slots = lends_slots;
+    Py_RETURN_NONE;
+}
+
+static PyObject *endpoint_join(Endpoint *self, PyObject *args) {
+    Pool *pool;
+    if (!PyArg_ParseTuple(args, "O!", &pool_type, &pool))
+        return NULL;
+    bool can_share = self->carrier.hatch && !self->carrier.written[IN_PUBLISHERS_POOL];
+    unsigned seat = can_share ? take_seat(pool) : 0;
+    if (seat)
+        carrier_join(&self->carrier, pool->pool, seat);
+    return PyLong_FromUnsignedLong(seat);
+}
+
+/* For a publisher: a send that prepares is to leave its message in the pool that readers share. */
+static PyObject *endpoint_prepare_in(Endpoint *self, PyObject *args) {
+    Pool *pool;
+    if (!PyArg_ParseTuple(args, "O!", &pool_type, &pool))
+        return NULL;
+    if (open_pool(pool) && !self->carrier.written[IN_SENDERS_POOL])
+        self->carrier.written[IN_SENDERS_POOL] = pool_retain(pool->pool);
+    Py_RETURN_NONE;
+}
+
+static PyObject *endpoint_beacon(Endpoint *self, PyObject *unused) {
+    (void)unused;
+    struct call call = {.direction = RECEIVING};
+    if (!self->beacon && !standing(self)) {
+        if (!beacon_open(self) || hold_signals_for(self, &call))
+            return NULL;
+        beacon_update(self, false);
+        resume_signals_after(&call);
+    }
+    int result = standing(self);
+    return result ? fail(self, result, &call) : PyLong_FromLong(self->beacon->epoll);
+}
+
 static PyObject *endpoint_allow_forks(Endpoint *self, PyObject *unused) {
     (void)unused;
     void *page = mmap(NULL, sizeof *self->claims, PROT_READ | PROT_WRITE,
@@ -88,6 +141,31 @@ static PyObject *endpoint_detach(Endpoint *self, PyObject *unused) {
     return PyLong_FromLong(whose);
 }
 
+/* For a channel that is closing. Returns how many bytes of a long message have yet to enter the
+ * lane, or a result below 0 if they never will. */
+static PyObject *endpoint_push(Endpoint *self, PyObject *unused) {
+    (void)unused;
+    struct carrier *carrier = &self->carrier;
+    if (!carrier->leaving)
+        return PyLong_FromLong(0);
+    int result = carrier_push_and_discard(carrier);
+    if (result == LB_AGAIN && PyErr_Occurred() && forgive(RAISED))
+        return NULL;
+    if (!result || result == LB_AGAIN)
+        carrier->lane->ops->flush(carrier->lane);
+    if (PyErr_Occurred())
+        return NULL;
+    return result == LB_AGAIN ? PyLong_FromSize_t(carrier->left_bytes) : PyLong_FromLong(result);
+}
+
+static PyObject *endpoint_free(Endpoint *self, PyObject *ours) {
+    beacon_close(self);
+    /* If the channel is being closed from inside its own Link, the carrier is still in use. */
+    if (!self->locked_steps)
+        carrier_close(&self->carrier, ours == Py_True);
+    Py_RETURN_NONE;
+}
+
 static PyObject *endpoint_new(PyTypeObject *type, PyObject *args, PyObject *names) {
     Waitable *self = (Waitable *)PyType_GenericNew(type, args, names);
     if (self)
@@ -96,6 +174,9 @@ static PyObject *endpoint_new(PyTypeObject *type, PyObject *args, PyObject *name
 }
 
 static void endpoint_dealloc(Endpoint *self) {
+    self->carrier.hatch = NULL; /* it lies in the lane, which has gone */
+    carrier_close(&self->carrier, false);
+    beacon_close(self);
     Py_XDECREF(self->memory[SENDING]);
     Py_XDECREF(self->memory[RECEIVING]);
     Py_XDECREF(self->link.object);
@@ -116,8 +197,19 @@ static PyMethodDef methods[] = {
     CALL(send_array),
     CALL(recv_array),
     CALL(receive_array),
+    CALL(recv_arrays),
+    CALL(receive_arrays),
     {"reserve", FUNCTION(endpoint_reserve), METH_VARARGS | METH_KEYWORDS, "See Channel."},
     {"_flush", FUNCTION(endpoint_flush), METH_FASTCALL | METH_KEYWORDS, NULL},
+    {"_await_room", FUNCTION(endpoint_await_room), METH_FASTCALL | METH_KEYWORDS, NULL},
+    {"_skip", FUNCTION(endpoint_skip), METH_FASTCALL | METH_KEYWORDS, NULL},
+    {"_beacon", FUNCTION(endpoint_beacon), METH_NOARGS, NULL},
+    {"_join", FUNCTION(endpoint_join), METH_VARARGS, NULL},
+    {"_prepare_in", FUNCTION(endpoint_prepare_in), METH_VARARGS, NULL},
+    {"_set_limits", FUNCTION(endpoint_set_limits), METH_VARARGS, NULL},
+    {"_attach_hatch", FUNCTION(endpoint_attach_hatch), METH_O, NULL},
+    {"_push", FUNCTION(endpoint_push), METH_NOARGS, NULL},
+    {"_free", FUNCTION(endpoint_free), METH_O, NULL},
     {"_arm", FUNCTION(endpoint_arm), METH_VARARGS, NULL},
     {"_attach", FUNCTION(endpoint_attach), METH_VARARGS, NULL},
     {"_attach_link", FUNCTION(endpoint_attach_link), METH_VARARGS, NULL},
@@ -130,6 +222,7 @@ static PyMethodDef methods[] = {
 
 static PyMemberDef members[] = {
     {"_unflushed", T_BOOL, offsetof(Endpoint, unflushed), READONLY, NULL},
+    {"_receives_only", T_BOOL, offsetof(Endpoint, receives_only), 0, NULL},
     {"_told", T_BOOL, offsetof(Endpoint, told), 0, NULL},
     {0},
 };
@@ -173,17 +266,21 @@ PyMODINIT_FUNC PyInit__endpoint(void) {
     PyObject *errors = PyImport_ImportModule("lanebench.errors");
     lanebench_error = errors ? PyObject_GetAttrString(errors, "LanebenchError") : NULL;
     Py_XDECREF(errors);
-    if (!lanebench_error || !signals_init() || !(at_once = PyFloat_FromDouble(0)))
+    if (!lanebench_error || !signals_init() || !(at_once = PyFloat_FromDouble(0)) ||
+        !(prepare = PyFloat_FromDouble(0)))
         return NULL;
     count_forks();
     waitable_type.tp_new = PyBaseObject_Type.tp_new; /* which refuses an abstract class */
     PyObject *module = PyModule_Create(&definition);
 #define ADD(constant) PyModule_AddIntConstant(module, #constant, constant)
-    if (module && (PyModule_AddType(module, &waitable_type) ||
-                   PyModule_AddType(module, &endpoint_type) || PyType_Ready(&block_type) ||
-                   PyModule_AddObjectRef(module, "AT_ONCE", at_once) || ADD(CLOSED) || ADD(TAKEN) ||
-                   ADD(STRANDED) || ADD(SHARED) || ADD(VIEW_OPEN) || ADD(BUFFER_TOO_SMALL) ||
-                   ADD(HOLDS_OBJECTS) || ADD(NO_ARRAY) || ADD(BAD_ARRAY)))
+    if (module &&
+        (PyModule_AddType(module, &waitable_type) || PyModule_AddType(module, &endpoint_type) ||
+         PyModule_AddType(module, &memory_type) || PyModule_AddType(module, &pool_type) ||
+         PyType_Ready(&loan_type) || PyModule_AddObjectRef(module, "AT_ONCE", at_once) ||
+         PyModule_AddObjectRef(module, "PREPARE", prepare) || ADD(CLOSED) || ADD(TAKEN) ||
+         ADD(STRANDED) || ADD(SHARED) || ADD(VIEW_OPEN) || ADD(BUFFER_TOO_SMALL) ||
+         ADD(HOLDS_OBJECTS) || ADD(NO_ARRAY) || ADD(BAD_ARRAY) || ADD(RECEIVES_ONLY) ||
+         ADD(CARRIER_NO_MEMORY) || ADD(CARRIER_NO_DESCRIPTOR) || ADD(LOOP_COPY_BYTES)))
         Py_CLEAR(module);
     return module;
 }

@@ -12,7 +12,7 @@
 
 enum { RECEIVING, SENDING };
 
-/* Beside enum lb_result. */
+/* Results beside those of enum lb_result and of the carrier. */
 enum {
     RAISED = -100, /* a Python exception is set */
     CLOSED = -101,
@@ -24,6 +24,8 @@ enum {
     HOLDS_OBJECTS = -107,
     NO_ARRAY = -108,
     BAD_ARRAY = -109,
+    RECEIVES_ONLY = -110,
+    TOO_LONG = -111, /* for a call that is made at once, which then returns Ellipsis */
 };
 
 extern PyObject *lanebench_error;

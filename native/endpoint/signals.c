@@ -5,47 +5,52 @@
 /* A signal that has been held for this long is let through by its repeat. */
 #define PATIENCE_NS 1000000000u
 
-static const int numbers[] = {SIGINT, SIGTERM, SIGALRM, SIGHUP, SIGUSR1, SIGUSR2};
-enum { COUNT = sizeof numbers / sizeof *numbers };
-
-static PyObject *get_handler, *set_handler, *stand_in, *handlers[COUNT];
-static uint64_t noted_ns[COUNT];
+static PyObject *get_handler, *set_handler, *stand_in;
+/* By the signal's number: the program's handler while it is held back, and when the signal came. */
+static PyObject *handlers[NSIG];
+static uint64_t noted_ns[NSIG];
+/* How many holds are in force, and the thread that made them. */
 static int depth;
 static unsigned long holder;
 
 static PyObject *take_note(PyObject *module, PyObject *args) {
     (void)module;
     long number = PyLong_AsLong(PyTuple_GetItem(args, 0));
-    for (int i = 0; i < COUNT; i++) {
-        if (numbers[i] != number || !handlers[i])
-            continue;
-        if (!noted_ns[i])
-            noted_ns[i] = clock_ns();
-        if (!depth || clock_ns() - noted_ns[i] > PATIENCE_NS) {
-            noted_ns[i] = 0;
-            return PyObject_Call(handlers[i], args, NULL);
+    if (number > 0 && number < NSIG && handlers[number]) {
+        if (!noted_ns[number])
+            noted_ns[number] = clock_ns();
+        if (!depth || clock_ns() - noted_ns[number] > PATIENCE_NS) {
+            noted_ns[number] = 0;
+            return PyObject_Call(handlers[number], args, NULL);
         }
     }
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
-static bool swap(int i, PyObject *handler) {
-    PyObject *before = PyObject_CallFunction(set_handler, "iO", numbers[i], handler);
+/* Python's call also tells the kernel, which would remove a handler that C code has put over
+ * Python's, as faulthandler does, and would undo signal.siginterrupt. */
+static bool swap(int number, PyObject *handler) {
+    struct sigaction action;
+    sigaction(number, NULL, &action);
+    PyObject *before = PyObject_CallFunction(set_handler, "iO", number, handler);
+    sigaction(number, &action, NULL);
     Py_XDECREF(before);
     return before;
 }
 
 static bool stand_in_for_handlers(void) {
-    for (int i = 0; i < COUNT; i++) {
-        PyObject *handler = PyObject_CallFunction(get_handler, "i", numbers[i]);
+    for (int number = 1; number < NSIG; number++) {
+        PyObject *argument = PyLong_FromLong(number);
+        PyObject *handler = PyObject_CallOneArg(get_handler, argument);
+        Py_DECREF(argument);
         if (!handler)
             return false;
         if (handler == stand_in || !PyCallable_Check(handler)) {
             Py_DECREF(handler);
             continue;
         }
-        Py_XSETREF(handlers[i], handler);
-        if (!swap(i, stand_in))
+        Py_XSETREF(handlers[number], handler);
+        if (!swap(number, stand_in))
             return false;
     }
     return true;
@@ -54,16 +59,17 @@ static bool stand_in_for_handlers(void) {
 /* Puts the handlers back, and runs those that are owed. Returns the last exception from one. */
 static PyObject *restore_handlers(void) {
     PyObject *error = NULL;
-    for (int i = 0; i < COUNT; i++)
-        /* Setting a handler first runs those of other signals. */
-        for (int tries = 0; handlers[i] && tries < 8 && !swap(i, handlers[i]); tries++)
+    for (int number = 1; number < NSIG; number++)
+        /* Setting a handler first runs those of other signals, and fails if one of them raises. */
+        for (int tries = 0; handlers[number] && tries < 8 && !swap(number, handlers[number]); tries++)
             Py_XSETREF(error, take_error());
-    for (int i = 0; i < COUNT; i++) {
-        PyObject *handler = handlers[i], *frame = (PyObject *)PyEval_GetFrame();
-        handlers[i] = NULL;
-        if (handler && noted_ns[i]) {
-            noted_ns[i] = 0;
-            Py_XDECREF(PyObject_CallFunction(handler, "iO", numbers[i], frame ? frame : Py_None));
+    for (int number = 1; number < NSIG; number++) {
+        PyObject *handler = handlers[number];
+        handlers[number] = NULL;
+        if (handler && noted_ns[number]) {
+            PyObject *frame = (PyObject *)PyEval_GetFrame();
+            noted_ns[number] = 0;
+            Py_XDECREF(PyObject_CallFunction(handler, "iO", number, frame ? frame : Py_None));
             if (PyErr_Occurred())
                 Py_XSETREF(error, take_error());
         }
@@ -72,7 +78,8 @@ static PyObject *restore_handlers(void) {
     return error;
 }
 
-/* Python has no call for this, but refuses to set a handler elsewhere before it tries to. */
+/* Python has no call for this. But to set a handler for SIGKILL fails with OSError in the main
+ * thread, and with ValueError in any other. */
 static int in_main_thread(void) {
     static __thread uint64_t known_since;
     static __thread bool is_main;
@@ -103,7 +110,6 @@ static int raise_now(void *error) {
     return -1;
 }
 
-/* The call has its own outcome by now, so what a handler raises follows it, as it would have. */
 void resume_signals(void) {
     if (--depth)
         return;
@@ -114,15 +120,19 @@ void resume_signals(void) {
         raise_error(outcome);
 }
 
-/* PyErr_CheckSignals, for a place where even held signals can be answered. */
+int resume_signals_now(void) {
+    PyObject *error = --depth ? NULL : restore_handlers();
+    return error ? raise_now(error) : 0;
+}
+
 int answer_signals(void) {
     if (PyErr_CheckSignals())
         return -1;
     if (likely(!depth) || holder != PyThread_get_thread_ident())
         return 0;
     uint64_t noted = 0;
-    for (int i = 0; i < COUNT; i++)
-        noted |= noted_ns[i];
+    for (int number = 1; number < NSIG; number++)
+        noted |= noted_ns[number];
     if (!noted)
         return 0;
     int held = depth;
@@ -134,7 +144,8 @@ int answer_signals(void) {
     return error || !stand_in_for_handlers() ? -1 : 0;
 }
 
-/* A child of another thread has no holder. Its stand-in then passes signals on. */
+/* If a thread other than the holder forks, nobody in the child will end the hold. The stand-in
+ * stays there, and passes each signal straight on. */
 static void forget_holder(void) {
     if (holder != PyThread_get_thread_ident())
         depth = 0;

@@ -24,7 +24,7 @@ int claim(Endpoint *self) {
     return LB_OK;
 }
 
-/* Its holder may be in a Link, and need the GIL. */
+/* The lock's holder may be inside a Link and need the GIL, so this waits without the GIL. */
 static void take_lock(Endpoint *self) {
     if (pthread_mutex_trylock(&self->lock)) {
         self->without_gil++;
@@ -35,8 +35,7 @@ static void take_lock(Endpoint *self) {
     }
 }
 
-/* Ends all use of the lane, which takes at most a slice, and says whose it was: LB_OK for ours.
- * Closing claims nothing, unless it is left to this process to finish what it was sending. */
+/* Closing claims nothing, unless it is left to this process to finish what it was sending. */
 int detach(Endpoint *self) {
     bool idle = !in_use(self) && !self->unflushed;
     int whose;
@@ -55,7 +54,6 @@ int detach(Endpoint *self) {
     return whose;
 }
 
-/* One step on the lane, by a thread that has the GIL. */
 int attempt(Endpoint *self, step *what, struct call *call) {
     int result = standing(self);
     if (unlikely(result))
@@ -63,7 +61,9 @@ int attempt(Endpoint *self, step *what, struct call *call) {
     if (likely(!self->without_gil && !self->link.object))
         return what(self, self->lane, call);
     take_lock(self);
+    self->locked_steps++;
     result = self->lane ? what(self, self->lane, call) : CLOSED;
+    self->locked_steps--;
     pthread_mutex_unlock(&self->lock);
     return result;
 }

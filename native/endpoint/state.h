@@ -8,6 +8,11 @@
 
 #include "endpoint/forks.h"
 #include "endpoint/link.h"
+#include "endpoint/memory.h"
+#include "pool/carrier.h"
+
+/* The longest copy that a call makes on an event loop. */
+#define LOOP_COPY_BYTES (4 << 20)
 
 typedef struct {
     Waitable waitable;
@@ -18,6 +23,13 @@ typedef struct {
     int watchers;           /* threads that are asleep in `wait` for its messages */
     int socket;             /* of a socket lane, or -1 */
     char unflushed, told;   /* `told`: a call has said that the peer is lost */
+    bool receives_only;
+    struct carrier carrier;
+    struct block *viewed;  /* the received message whose `with` block is open, if it is a block */
+    struct beacon *beacon; /* null until the program asks for a descriptor */
+    int locked_steps;      /* steps that are under way in `attempt` with the lock held */
+    /* For `wait`: the lane's activity when it last had nothing, and `births` when its socket was
+     * added to the process's epoll. */
     uint64_t quiet_activity, watched_births;
     struct link link;
     int refusal; /* why `lane` is null */
@@ -33,19 +45,28 @@ typedef struct {
 struct call;
 typedef int step(Endpoint *, struct lane *, struct call *);
 
+/* One call of the library, from its arguments to its result. */
 struct call {
     int direction;
-    bool at_once; /* gives LB_AGAIN where it would wait */
-    bool holding; /* signal handlers */
+    bool at_once;  /* it gives LB_AGAIN where it would wait */
+    bool prepares; /* it makes its copy, but neither sends nor takes the message */
+    bool holding;  /* it is holding signal handlers back */
+    bool has_turn; /* for try_look: the receiving turn is this call's own */
     double timeout_s;
     uint64_t deadline_ns; /* 0 until the call first has to wait */
     char *data;
-    size_t size, done;
-    step *attempt;
+    size_t size, done; /* of the message, and how much of it has been copied out */
+    struct block *block; /* the message, if the call has it in a block */
+    PyObject *prepared;  /* what a send that prepares returns */
+    step *attempt;       /* the step that the call is waiting to succeed */
 };
 
+/* Makes the channel this process's after a fork. Gives LB_OK, or why it cannot be used here. */
 int claim(Endpoint *self);
+/* Takes one step on the lane, for a thread that has the GIL. */
 int attempt(Endpoint *self, step *what, struct call *call);
+/* Ends all use of the lane, which takes at most a slice. Gives LB_OK if the channel was this
+ * process's, and otherwise CLOSED, TAKEN, STRANDED or SHARED. */
 int detach(Endpoint *self);
 
 /* LB_OK if this process can use the lane. Ask again after anything that may have run Python. */

@@ -6,7 +6,8 @@
 
 #include <sys/epoll.h>
 
-/* Items that share a count only cost each other a look. */
+/* An item's events are counted under a hash of its address. Two items that share a count only
+ * cost each other a needless look. */
 #define NEWS_COUNTS 4093
 #define CROWDED_SLEEP_NS 1000000u
 /* The longest sleep between two rounds, if every item has descriptors that can be trusted. */
@@ -16,8 +17,8 @@ static uint32_t news[NEWS_COUNTS];
 
 static uint32_t key_of(const Waitable *item) { return (uint32_t)((uintptr_t)item % NEWS_COUNTS); }
 
-/* A child makes its own, or it would take its parent's events. */
-static int newsroom(void) {
+/* The epoll of this process. A child makes its own, or it would take its parent's events. */
+static int process_epoll(void) {
     static int epoll = -1;
     static uint64_t made_after;
     if (made_after != births || epoll < 0) {
@@ -29,8 +30,8 @@ static int newsroom(void) {
 
 static bool subscribe(Waitable *item, int fd, uint32_t how) {
     struct epoll_event event = {EPOLLIN | how, {.u32 = key_of(item)}};
-    return !epoll_ctl(newsroom(), EPOLL_CTL_MOD, fd, &event) ||
-           !epoll_ctl(newsroom(), EPOLL_CTL_ADD, fd, &event);
+    return !epoll_ctl(process_epoll(), EPOLL_CTL_MOD, fd, &event) ||
+           !epoll_ctl(process_epoll(), EPOLL_CTL_ADD, fd, &event);
 }
 
 /* One look at every item. */
@@ -43,7 +44,7 @@ static bool has_news(struct round *round, Waitable *item) {
     enum { BATCH = 64 };
     struct epoll_event events[BATCH];
     while (!round->has_read_news) {
-        int count = epoll_wait(newsroom(), events, BATCH, 0);
+        int count = epoll_wait(process_epoll(), events, BATCH, 0);
         for (int i = 0; i < count; i++)
             news[events[i].data.u32]++;
         round->has_read_news = count < BATCH;
@@ -52,7 +53,6 @@ static bool has_news(struct round *round, Waitable *item) {
     return (item->news = news[key_of(item)]) != seen;
 }
 
-/* For an event loop: what to sleep on until there is what it wants, or None not to sleep. */
 PyObject *endpoint_arm(Endpoint *self, PyObject *args) {
     struct watchlist list = {0};
     int want, woken;
@@ -61,10 +61,7 @@ PyObject *endpoint_arm(Endpoint *self, PyObject *args) {
     struct call call = {.direction = want & WANT_MESSAGE ? RECEIVING : SENDING};
     if (hold_signals_for(self, &call))
         return NULL;
-    int result = woken ? attempt(self, try_check, &call) : LB_OK;
-    if (!result && (result = attempt(self, try_look, &call)) == LB_AGAIN && want)
-        result = arm(self, want, &list);
-    int ready = verdict(self, result);
+    int ready = look_and_arm(self, &call, want, woken, &list);
     resume_signals_after(&call);
     PyObject *watched = ready < 0 ? NULL : ready ? Py_NewRef(Py_None) : PyList_New(0);
     for (size_t i = 0; !ready && watched && i < list.count; i++) {
@@ -95,6 +92,7 @@ static int look_at_channel(struct waiting *waiting, struct round *round, Endpoin
             due = true;
         }
         if (!has_news(round, item) && item->quiet && !due && !self->unflushed &&
+            !self->carrier.first && !self->carrier.can_pull_more &&
             self->lane->activity == self->quiet_activity)
             return 0;
     }
@@ -200,8 +198,8 @@ static bool sleep_on_all(struct waiting *waiting, uint64_t limit_ns) {
     return true;
 }
 
-/* The peer of a channel that spins wakes nobody. One that blocks may have threads that need the
- * CPU. A listener has no say. */
+/* How to wait for these items. If any channel spins, all must, because its peer sends no wake-ups.
+ * Otherwise, if any blocks, all do, because its transport may have threads that need the CPU. */
 static int mode_of(PyObject *items) {
     unsigned modes = 0;
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(items); i++) {
@@ -254,7 +252,8 @@ static bool await_any(struct waiting *waiting, bool has_timeout, PyObject *ready
     return false;
 }
 
-/* A caller that serves only the first then still serves them all in turn. */
+/* Puts first the item that has gone longest without being first. A caller that serves only the
+ * first item then still serves them all in turn. */
 static void put_the_neediest_first(PyObject *ready) {
     static uint64_t turns;
     Waitable **items = (Waitable **)PySequence_Fast_ITEMS(ready), **first = items;

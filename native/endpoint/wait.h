@@ -8,7 +8,8 @@
 
 #include "endpoint/state.h"
 
-PyObject *endpoint_arm(Endpoint *self, PyObject *want);
+/* For asyncio: returns the descriptors to sleep on, or None if there is no need to sleep. */
+PyObject *endpoint_arm(Endpoint *self, PyObject *args);
 PyObject *wait_on(PyObject *module, PyObject *const *args, Py_ssize_t count);
 
 #endif

@@ -29,7 +29,6 @@ void unwatch(struct watchlist *list) {
     PyMem_Free(list->items);
 }
 
-/* For a slice at most. True if nothing happened. */
 bool sleep_on(struct watchlist *list, uint64_t limit_ns) {
     struct timespec limit = {0, (long)min_u64(limit_ns, SLICE_NS)};
     int events;

@@ -31,9 +31,12 @@ extern PyTypeObject waitable_type;
 
 bool watch(struct watchlist *list, Waitable *item, int fd, short events);
 void unwatch(struct watchlist *list);
+/* Sleeps for a slice at most. Returns true if no descriptor became ready. */
 bool sleep_on(struct watchlist *list, uint64_t limit_ns);
+/* These two let other threads have the GIL: for an instant during a spin, and for a given time. */
 void breathe(uint64_t waited_ns);
 void doze(useconds_t time_us);
+/* Whether a wait in this mode, having lasted this long, should still spin. */
 bool spins(int mode, uint64_t waited_ns);
 
 #endif

@@ -62,12 +62,14 @@ void ring_init(struct ring *ring, char *segment, size_t segment_size, int end, u
         .send_limit = slots,
         .batch = 1,
         .peer_sleeps = peer_sleeps,
-        .doorbell = doorbell,
         .body_stride = layout.body_stride,
         .body_count = layout.body_count,
         .my_reports = (struct ring_reports *)(segment + PAGE_BYTES) + end,
         .their_reports = (struct ring_reports *)(segment + PAGE_BYTES) + !end,
     };
+    ring->hatch = (struct hatch){.socket = doorbell,
+                                 .i_keep_views = &ring->mine->keeps_views,
+                                 .peer_keeps_views = &ring->theirs->keeps_views};
     if (slots >= DEEP_SLOTS) {
         ring->batch = (uint32_t)min_u64(share, max_u64(BATCH_BYTES / layout.stride, 1));
         ring->read_ahead = READ_AHEAD_BYTES;
@@ -106,7 +108,7 @@ void ring_wake(struct ring *ring) {
     if (state & ASLEEP_ON_FUTEX)
         syscall(SYS_futex, &ring->theirs->state, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
     if (state & ASLEEP_ON_SOCKET) /* a full socket is already ringing */
-        send(ring->doorbell, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+        send(ring->hatch.socket, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
 void ring_close(struct ring *ring) {
@@ -125,7 +127,7 @@ int ring_arm(struct lane *lane, int want, bool alone, struct nap *nap) {
     uint32_t how = alone ? ASLEEP_ON_FUTEX : ASLEEP_ON_SOCKET;
     nap->value = set_state(&ring->mine->state, (uint32_t)want | how);
     nap->word = alone ? &ring->mine->state : NULL;
-    nap->watch[0] = (struct pollfd){.fd = ring->doorbell, .events = POLLIN};
+    nap->watch[0] = (struct pollfd){.fd = ring->hatch.socket, .events = POLLIN};
     sleep_fence();
     if (read_state(&ring->theirs->state) & END_CLOSED)
         lose_peer(ring);
@@ -137,8 +139,7 @@ int ring_arm(struct lane *lane, int want, bool alone, struct nap *nap) {
 
 void ring_check(struct lane *lane) {
     struct ring *ring = (struct ring *)lane;
-    char bells[256];
-    ssize_t rung = recv(ring->doorbell, bells, sizeof bells, MSG_DONTWAIT);
+    ssize_t rung = hatch_drain(&ring->hatch);
     if (rung == 0 || (rung < 0 && errno != EAGAIN && errno != EINTR))
         lose_peer(ring);
     /* The next cell holds the next message, the one from a lap ago, or nothing yet. */

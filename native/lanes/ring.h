@@ -17,6 +17,7 @@
 #include <stdalign.h>
 
 #include "core/order.h"
+#include "lanes/hatch.h"
 #include "lanes/lane.h"
 #include "lanes/tuner.h"
 
@@ -34,8 +35,9 @@ enum { ASLEEP_ON_FUTEX = 4, ASLEEP_ON_SOCKET = 8, END_CLOSED = 16 };
 struct ring_control {
     alignas(2 * LB_LINE) _Atomic uint32_t released;
     alignas(2 * LB_LINE) _Atomic uint32_t state;
+    _Atomic uint32_t keeps_views; /* see hatch.h */
 };
-_Static_assert(sizeof(struct ring_control) == 4 * LB_LINE, "each field has a pair of lines");
+_Static_assert(sizeof(struct ring_control) == 4 * LB_LINE, "there are two pairs of lines");
 
 /* For the peer's tuner, which times the first line's journey. It has a page to itself: beside lines
  * that are in use, a prefetcher brings it early, and CPUs that are far apart seem near. */
@@ -106,7 +108,6 @@ struct ring {
 
     int unannounced; /* what the peer may be asleep for, and has not been checked for */
     bool peer_sleeps;
-    int doorbell; /* a connected socket: wakes a peer in poll(), and ends when the peer dies */
 
     size_t body_stride, body_count;
     struct ring_lap lap;
@@ -115,6 +116,7 @@ struct ring {
     uint64_t surveyed; /* out.count after the latest sample */
     struct ring_reports *my_reports, *their_reports;
     struct tuner tuner;
+    struct hatch hatch; /* its socket wakes a peer in poll(), and ends when the peer dies */
 };
 
 /* The size that serves best within `room`; or the least that works, if that is more. */

@@ -13,18 +13,22 @@ if TYPE_CHECKING:
     from lanebench.bench.library import run
     from lanebench.errors import LanebenchError
     from lanebench.transports.interface.channel import Channel, Listener, wait
+    from lanebench.transports.library.broadcast import Publisher, publish, subscribe
     from lanebench.transports.library.urls import connect, listen
 
 __version__ = "0.2.0"
-__all__ = ["Channel", "LanebenchError", "Listener", "connect", "listen", "run", "wait"]
+__all__ = ["Channel", "LanebenchError", "Listener", "Publisher", "connect", "listen", "publish", "run", "subscribe", "wait"]
 
 _HOMES = {
     "Channel": "transports.interface.channel",
     "LanebenchError": "errors",
     "Listener": "transports.interface.channel",
+    "Publisher": "transports.library.broadcast",
     "connect": "transports.library.urls",
     "listen": "transports.library.urls",
+    "publish": "transports.library.broadcast",
     "run": "bench.library",
+    "subscribe": "transports.library.broadcast",
     "wait": "transports.interface.channel",
 }
 

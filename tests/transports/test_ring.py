@@ -88,7 +88,7 @@ def test_a_peer_of_the_first_release_is_told_that_the_versions_differ():
     address = name()
     with lanebench.listen(f"shm://{address}") as listener, ThreadPoolExecutor(1) as pool:
         accepted = pool.submit(listener.accept)
-        with pytest.raises(LanebenchError, match="lanebench shm 2"):
+        with pytest.raises(LanebenchError, match="lanebench shm 3"):
             knock(unix_address("shm", address), "lanebench shm 1", None, {}, 60).recv(60)
         with lanebench.connect(f"shm://{address}"), accepted.result():
             pass

@@ -8,6 +8,7 @@ class TestMine(Conformance):
 A transport that has regions but no messages subclasses RegionConformance instead.
 """
 
+from lanebench.transports.conformance.long_messages import LongMessages
 from lanebench.transports.conformance.messages import Messages
 from lanebench.transports.conformance.promises import Promises
 from lanebench.transports.conformance.regions import RegionConformance
@@ -16,5 +17,5 @@ from lanebench.transports.conformance.serving import Serving
 __all__ = ["Conformance", "RegionConformance"]
 
 
-class Conformance(Messages, Promises, Serving, RegionConformance):
+class Conformance(Messages, LongMessages, Promises, Serving, RegionConformance):
     pass

@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 import pytest
 
 from lanebench.transports.interface.channel import Channel
-from lanebench.transports.interface.transport import Options
+from lanebench.transports.interface.transport import MAX_LIMIT_BYTES, Options
 from lanebench.transports.library import registry
 from lanebench.units import KIB
 
@@ -24,7 +24,7 @@ class Base:
     def options(self, **changes: Any) -> Options:
         wait = "block" if "block" in registry.load(self.transport).capabilities.waits else "spin"
         usual = Options(wait=wait, timeout_s=self.timeout_s, settings=self.settings)
-        return replace(usual, **changes)
+        return replace(usual, **{"limit_bytes": MAX_LIMIT_BYTES} | changes)
 
     def address(self) -> str:
         return registry.load(self.transport).fresh_address()

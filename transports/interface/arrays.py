@@ -1,30 +1,34 @@
-"""The slow paths of native/endpoint/arrays.h, which has the format: dtypes as text, and tensors.
+"""Tensors as arrays, and named arrays as one message. native/endpoint/arrays.c calls this module.
 
-A dtype is JSON: numpy's own string for a plain one, `[base, shape]` for an array inside a field,
-and an object of names, formats, offsets, titles and itemsize for one with fields.
+    message = "\\x93LBN" | the index's length in 4 bytes | index | the items of each array in turn
+
+The index is a JSON list that has `[name, dtype, shape, fortran]` for each array. Zeros fill each
+part up to a multiple of 64 bytes.
 """
 
 import json
-import re
+import math
+import struct
+import sys
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lanebench.errors import ConfigurationError
-from lanebench.transports.interface.endpoint import objects_error
+from lanebench.errors import ConfigurationError, LanebenchError
+from lanebench.transports.interface.dtypes import DTYPES, TEXTS, added_dtype, describe, parse
+from lanebench.transports.interface.endpoint import bad_header_error, other_message_error
 
 NDARRAY = np.ndarray
-#: What has been met, for C to look up. A dtype with fields is never shared: its names can be set.
-TEXTS: dict[np.dtype[Any], bytes] = {}
-DTYPES: dict[bytes, np.dtype[Any]] = {}
 
-_MOST_REMEMBERED = 1024
-_PLAIN = re.compile(r"[<>|]([biufcSUV][0-9]{1,10}|[mM]8(\[([1-9][0-9]{0,8})?[A-Za-z]{1,2}\])?)")
+_HEAD = struct.Struct("<4sI")
+_MAGIC = b"\x93LBN"
+_ALIGNMENT = 64
 
 
 def adopt(given: Any) -> NDArray[Any]:
-    """A plain ndarray over the items of `given`."""
+    """A plain ndarray that has the values of `given`, and shares its memory where it can."""
     if isinstance(given, np.ma.MaskedArray):
         raise ConfigurationError(
             "a masked array would lose its mask.", "Send its data and its mask as two arrays."
@@ -32,87 +36,97 @@ def adopt(given: Any) -> NDArray[Any]:
     if isinstance(given, np.ndarray | np.generic):
         return np.asarray(given)
     if not hasattr(given, "__dlpack__"):
-        raise TypeError(f"send_array takes an array or a tensor, not {type(given).__name__}")
+        raise TypeError(f"only an array or a tensor can be sent so, not {type(given).__name__}")
     try:
-        # torch exports a lazily negated tensor with the wrong sign.
-        return np.from_dlpack(given.resolve_neg() if hasattr(given, "resolve_neg") else given)
+        torch = sys.modules.get("torch")
+        if torch and isinstance(given, torch.Tensor):
+            return _from_torch(torch, given)
+        array = np.from_dlpack(given)
     except (BufferError, RuntimeError, TypeError) as error:
-        raise ConfigurationError(
-            f"cannot read the tensor: {str(error).rstrip('.')}.",
-            "Give one that is detached, on the CPU, and of a dtype that numpy has.",
-        ) from None
+        raise _unreadable(str(error).partition("\n")[0].rstrip(".")) from None
+    # numpy answers a tensor that has no memory with new memory, which holds anything.
+    if array.flags.owndata and array.size:
+        raise _unreadable("its values are not stored")
+    return array
 
 
-def describe(dtype: np.dtype[Any]) -> bytes:
-    if dtype.hasobject:
-        raise objects_error()
-    text = json.dumps(_spec_of(dtype), separators=(",", ":"), default=repr).encode()
-    if (parsed := parse(text)) is None or parsed != dtype:
-        raise ConfigurationError(
-            f"the dtype {dtype} is not one of numpy's own.", "Send a view of it as one that is."
-        )
-    _remember(TEXTS, dtype, text)
-    return text
+def _from_torch(torch: Any, tensor: Any) -> NDArray[Any]:
+    """DLPack would export only what is stored. torch can leave zeros, a negation or a conjugation
+    unstored, and a subclass can keep its values elsewhere, which `numpy()` refuses."""
+    if tensor.requires_grad:
+        raise _unreadable("it requires a gradient")
+    if tensor._is_zerotensor():
+        tensor = torch.zeros(tensor.shape, dtype=tensor.dtype)
+    tensor = tensor.resolve_conj().resolve_neg()
+    name = str(tensor.dtype).removeprefix("torch.")
+    if name.startswith(("bfloat", "float8")) and (dtype := added_dtype(name)) is not None:
+        bits = tensor.view(torch.int16 if dtype.itemsize == 2 else torch.int8)
+        return np.asarray(bits.numpy()).view(dtype)
+    return np.asarray(tensor.numpy())
 
 
-def parse(text: bytes) -> np.dtype[Any] | None:
-    """None unless it is the dtype of some array without objects. The text is the peer's."""
+def _unreadable(reason: str) -> LanebenchError:
+    return ConfigurationError(
+        f"cannot read the tensor: {reason}.",
+        "Give a plain, dense tensor on the CPU, as in tensor.detach().cpu().",
+    )
+
+
+def adopt_all(given: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
+    if not isinstance(given, Mapping):
+        raise TypeError(f"send_arrays takes a dict of arrays, not {type(given).__name__}")
+    arrays = {}
+    for name, value in given.items():
+        if not isinstance(name, str):
+            raise TypeError(f"the name of an array must be a str, and {name!r:.40} is not")
+        try:
+            arrays[name] = array = value if type(value) is NDARRAY else adopt(value)
+            if array.dtype not in TEXTS:
+                describe(array.dtype)
+        except (ConfigurationError, TypeError) as error:
+            raise type(error)(f"{name!r:.80}: {error}") from None
+    return arrays
+
+
+def parts_of(arrays: Mapping[str, NDArray[Any]]) -> list[Any]:
+    """The buffers that make up the message. Only an array that is not contiguous is copied."""
+    index, parts = [], []
+    for name, array in arrays.items():
+        fortran = array.flags.f_contiguous and not array.flags.c_contiguous
+        text = TEXTS.get(array.dtype) or describe(array.dtype)
+        index.append((name, text.decode(), array.shape, fortran))
+        parts += [np.ascontiguousarray(array.T if fortran else array), _padding(array.nbytes)]
+    listed = json.dumps(index, separators=(",", ":")).encode()
+    head = _HEAD.pack(_MAGIC, len(listed)) + listed
+    return [head, _padding(len(head)), *parts]
+
+
+def _padding(size_bytes: int) -> bytes:
+    return bytes(-size_bytes % _ALIGNMENT)
+
+
+def arrays_in(message: Any) -> dict[str, NDArray[Any]]:
+    """Arrays over the message's own memory. All of the message is the peer's, and is checked."""
+    view = memoryview(message)
+    if len(view) < _ALIGNMENT or view[: len(_MAGIC)] != _MAGIC:
+        raise other_message_error(len(view), "send_arrays")
+    end = _HEAD.size + _HEAD.unpack_from(view)[1]
+    arrays = {}
     try:
-        dtype = _dtype_of(json.loads(text))
-    except (ValueError, TypeError, OverflowError, RecursionError):
-        return None
-    if dtype.subdtype:
-        return None
-    if dtype.names is None:
-        _remember(DTYPES, dtype.str.join('""').encode(), dtype)
-    return dtype
+        for name, text, shape, fortran in json.loads(bytes(view[_HEAD.size : end])):
+            dtype = DTYPES.get(text := text.encode())
+            dtype = parse(text) if dtype is None else dtype
+            if dtype is None or type(name) is not str or name in arrays or min([0, *shape]) < 0:
+                raise bad_header_error()
+            start = end + -end % _ALIGNMENT
+            arrays[name] = NDARRAY(shape, dtype, message, start, order="F" if fortran else "C")
+            end = start + math.prod(shape) * dtype.itemsize
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
+        raise bad_header_error() from None
+    if end + -end % _ALIGNMENT != len(view):
+        raise bad_header_error()
+    return arrays
 
 
-def _remember(known: dict[Any, Any], key: object, value: object) -> None:
-    if len(known) >= _MOST_REMEMBERED:
-        known.clear()
-    known[key] = value
-
-
-def _spec_of(dtype: np.dtype[Any]) -> object:
-    if dtype.subdtype:
-        return [_spec_of(dtype.subdtype[0]), dtype.subdtype[1]]
-    if dtype.names is None or dtype.fields is None:
-        return dtype.str
-    fields: list[Any] = [dtype.fields[name] for name in dtype.names]
-    return {
-        "names": dtype.names,
-        "formats": [_spec_of(field[0]) for field in fields],
-        "offsets": [field[1] for field in fields],
-        "titles": [field[2] if len(field) > 2 else None for field in fields],
-        "itemsize": dtype.itemsize,
-    }
-
-
-def _dtype_of(spec: Any) -> np.dtype[Any]:
-    match spec:
-        case str() if _PLAIN.fullmatch(spec):
-            return np.dtype(spec)
-        case [base, list(shape)] if _are(shape, int):
-            return np.dtype((_dtype_of(base), tuple(shape)))
-        case {
-            "names": list(names),
-            "formats": list(formats),
-            "offsets": list(offsets),
-            "titles": list(titles),
-            "itemsize": int(),
-        } if (
-            len(spec) == 5
-            and len(names) == len(formats) == len(offsets) == len(titles)
-            and _are(names, str)
-            and _are(offsets, int)
-            and _are(titles, str, type(None))
-        ):
-            fields: Any = spec | {"formats": list(map(_dtype_of, formats))}
-            dtype: np.dtype[Any] = np.dtype(fields)
-            return dtype
-    raise ValueError("not a dtype")
-
-
-def _are(values: list[object], *kinds: type) -> bool:
-    return all(type(value) in kinds for value in values)
+def copies_of_arrays_in(message: Any) -> dict[str, NDArray[Any]]:
+    return {name: array.copy("K") for name, array in arrays_in(message).items()}

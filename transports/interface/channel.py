@@ -6,8 +6,9 @@ import os
 import weakref
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from typing_extensions import Self
@@ -15,6 +16,7 @@ from typing_extensions import Self
 from lanebench.errors import ClosedError, ConfigurationError, DeadlineError, LanebenchError
 from lanebench.native import _endpoint
 from lanebench.native.bindings import Probe
+from lanebench.transports.interface.beacon import Beacon
 from lanebench.transports.interface.transport import DEFAULT_TIMEOUT_S, Options, Report
 
 if TYPE_CHECKING:
@@ -30,12 +32,28 @@ if TYPE_CHECKING:
 SLICE_S = 0.05
 
 
+@dataclass(frozen=True)
+class Peer:
+    """Who is at the other end. What the transport cannot vouch for is None."""
+
+    #: On `shm` and `uds`, as the kernel gives them. A process in another container has no pid here.
+    pid: int | None = None
+    uid: int | None = None
+    #: On a network, as `host:port`.
+    address: str | None = None
+
+
 class Listener(_endpoint.Waitable, ABC):
     """`wait` calls a listener ready only once it holds a channel, since a caller can still give up
     half way. It gets one by `accept(0)`, and keeps it for the program's own call."""
 
-    #: Where to connect; it holds the real port if port 0 was asked for.
+    #: What follows `://` in its URL. It holds the real port if port 0 was asked for.
     address: str
+    #: What `connect` takes to reach it, if `lanebench.listen` made it.
+    url: str = ""
+    _beacon: Beacon | None = None
+    #: Rewrites the messages of the errors that are raised within it.
+    _wording: Callable[[], AbstractContextManager[None]] = contextlib.nullcontext
     _timeout_s = DEFAULT_TIMEOUT_S
     #: What `accept` is to return, or raise, before anything else.
     _early: "deque[Channel | Exception]"
@@ -54,6 +72,19 @@ class Listener(_endpoint.Waitable, ABC):
     def close(self) -> None:
         """Stop listening. Channels already accepted stay open."""
 
+    def fileno(self) -> int:
+        """A descriptor for an event loop, which is readable when `accept(0)` is worth a try."""
+        if not self._beacon:
+            if not self._all_descriptors():
+                raise ConfigurationError(
+                    "this listener is closed, or its transport has no descriptor to watch.",
+                    "Use lanebench.wait, or call accept() in a thread.",
+                )
+            vars(self)["_beacon"] = Beacon()
+            self._update_beacon()
+        assert self._beacon
+        return self._beacon.epoll.fileno()
+
     def __enter__(self) -> Self:
         return self
 
@@ -70,6 +101,14 @@ class Listener(_endpoint.Waitable, ABC):
         """What becomes readable when `accept(0)` is worth a try. Without any, it is tried often."""
         return []
 
+    def _all_descriptors(self) -> list[int]:
+        """The same, with any that `_descriptors` leaves out for a while."""
+        return self._descriptors()
+
+    def _update_beacon(self) -> None:
+        if self._beacon:
+            self._beacon.update(self._all_descriptors(), bool(self._early))
+
     def _look(self) -> bool:
         """Whether `accept` would return, or fail, at once."""
         return bool(self._early) or _endpoint.uninterrupted(self._accept_early)
@@ -83,6 +122,7 @@ class Listener(_endpoint.Waitable, ABC):
             pass
         except Exception as error:
             self._early.appendleft(error)
+        self._update_beacon()
         return True
 
     def _take_early(self) -> "Channel | None":
@@ -97,7 +137,14 @@ class Listener(_endpoint.Waitable, ABC):
 
 def _early_ones_first(accept: Callable[..., "Channel"]) -> Callable[..., Any]:
     def wrapped(self: Listener, *arguments: Any, **keywords: Any) -> Channel:
-        return self._take_early() or accept(self, *arguments, **keywords)
+        try:
+            return self._take_early() or accept(self, *arguments, **keywords)
+        except LanebenchError:
+            with self._wording():
+                raise
+        finally:
+            if self._beacon:
+                _endpoint.uninterrupted(self._update_beacon)
 
     return wrapped
 
@@ -106,6 +153,7 @@ def _closing_early_ones(close: Callable[..., None]) -> Callable[..., Any]:
     def wrapped(self: Listener, *arguments: Any, **keywords: Any) -> None:
         close(self, *arguments, **keywords)
         _drop(self._early)
+        vars(self)["_beacon"] = None
 
     return wrapped
 
@@ -120,6 +168,7 @@ def _drop(early: "deque[Channel | Exception]") -> None:
 def _leave_early_ones_to_the_parent() -> None:
     for listener in list(_listeners.values()):
         _drop(listener._early)
+        vars(listener)["_beacon"] = None  # The epoll is the parent's too.
 
 
 _listeners: "weakref.WeakValueDictionary[int, Listener]" = weakref.WeakValueDictionary()
@@ -132,6 +181,8 @@ class Channel:
     One thread can send while another receives; threads that do the same take turns.
     """
 
+    #: Who is at the other end.
+    peer = Peer()
     _options: Options
     #: Where all its slots lie, if they lie in one place.
     _memory: memoryview | None = None
@@ -140,7 +191,7 @@ class Channel:
 
     @property
     def max_message_bytes(self) -> int:
-        return self._options.max_message_bytes
+        return self._options.longest_message_bytes
 
     @property
     def slots(self) -> int:
@@ -168,7 +219,7 @@ class Channel:
         raise NotImplementedError
 
     def receive(self, timeout: float | None = None) -> AbstractContextManager[memoryview]:
-        """Read the next message in place. Its slot is reused after the block ends."""
+        """Read the next message through a view. What is made from the view can be kept."""
         raise NotImplementedError
 
     def send_array(self, array: Any, /, timeout: float | None = None) -> None:
@@ -181,6 +232,24 @@ class Channel:
 
     def receive_array(self, timeout: float | None = None) -> AbstractContextManager["Array"]:
         """As `receive`, for a read-only array that is aligned to 64 bytes."""
+        raise NotImplementedError
+
+    def send_arrays(self, arrays: Mapping[str, Any], /, timeout: float | None = None) -> None:
+        """Send a dict of arrays and CPU tensors as one message, with their names."""
+        raise NotImplementedError
+
+    def recv_arrays(self, timeout: float | None = None) -> "dict[str, Array]":
+        """Return the next message, which `send_arrays` sent, as arrays that own their memory."""
+        raise NotImplementedError
+
+    def receive_arrays(
+        self, timeout: float | None = None
+    ) -> AbstractContextManager["dict[str, Array]"]:
+        """As `receive_array`, for a message that `send_arrays` sent."""
+        raise NotImplementedError
+
+    def fileno(self) -> int:
+        """A descriptor for an event loop, which is readable when a receive is worth a try."""
         raise NotImplementedError
 
     def close(self) -> None:

@@ -2,53 +2,77 @@
 
 import math
 import os
+import select
 import socket
 import time
 import warnings
-import weakref
+from collections.abc import Mapping
 from types import ModuleType
 from typing import Any, NoReturn
 
-import lanebench
 from lanebench.errors import (
     ClosedError,
     ConfigurationError,
     CorruptError,
     DeadlineError,
     LanebenchError,
+    OutOfMemoryError,
     PeerLostError,
 )
 from lanebench.native import _endpoint
 from lanebench.native.bindings import Probe, ffi, lib
-from lanebench.transports.interface import channel
+from lanebench.transports.interface import channel, exits
 from lanebench.transports.interface.transport import Options
 from lanebench.units import format_size
 
 #: How long a close that nobody asked for, or that follows an error, bears with a stalled peer.
 _HASTY_S = 5.0
 _STILL_THERE = "It is still there: recv() takes it."
+#: What each open channel needs in order to close. In a reference cycle the collector runs
+#: finalizers in any order, and could close a channel's socket first, unless it is referred to here.
+_needed_to_close: dict[int, list[object]] = {}
 
 
 class Endpoint(_endpoint.Endpoint, channel.Channel):
     #: The one that the ends met on: all that a process closes of a channel that is not its own.
     _socket: socket.socket | None = None
+    #: The process that the peer says it is, which is good only for messages.
+    _claimed_pid: int | None = None
     _patience_s = math.inf
     _closed = _exiting = False
 
     def __init__(self, lane: Any, options: Options) -> None:
         self._lane, self._options = lane, options
-        _open[id(self)] = self
+        self._set_limits(options.longest_message_bytes, options.slots, options.limit_bytes is None)
+        exits.close_at_exit(self)
+
+    def send_arrays(self, arrays: Mapping[str, Any], /, timeout: float | None = None) -> None:
+        helpers = self._arrays()
+        adopted = helpers.adopt_all(arrays)
+        # This comes first, since making them contiguous could take any amount of memory.
+        if (size := sum(array.nbytes for array in adopted.values())) > self.max_message_bytes:
+            self._fail(lib.LB_TOO_BIG, True, size, 0)
+        return self.send(helpers.parts_of(adopted), timeout)
+
+    def fileno(self) -> int:
+        if self._options.wait == "spin":
+            raise ConfigurationError(
+                'the peer of a channel with wait="spin" sends no wake-ups for a descriptor.',
+                'Open the channel with wait="block" or "adaptive".',
+            )
+        return self._beacon()
 
     def close(self) -> None:
         if (whose := self._detach()) == _endpoint.CLOSED:
             return
         self._closed = True
-        _open.pop(id(self), None)
+        _needed_to_close.pop(id(self), None)
         try:
             try:
                 if whose in (lib.LB_OK, _endpoint.SHARED):
                     self._deliver(whose == lib.LB_OK)
             finally:
+                self._free(whose == lib.LB_OK)
                 if whose == lib.LB_OK:
                     self._release()
                 elif self._socket:
@@ -69,6 +93,21 @@ class Endpoint(_endpoint.Endpoint, channel.Channel):
         if not self._closed:  # as all are by the time that the interpreter empties its modules
             self._close_in_haste()
 
+    def _keep_until_closed(self, *things: object) -> None:
+        """None of them may refer to the channel, or it would never be collected."""
+        _needed_to_close.setdefault(id(self), []).extend(things)
+
+    def _send_prepared(self, memory: _endpoint.Memory, timeout: float) -> Any:
+        """Sends what a call with the timeout PREPARE has returned."""
+        return self.send(memory, timeout)
+
+    def _peer_has_hung_up(self) -> bool:
+        """It takes no wake-up from a thread that is waiting on the channel."""
+        poller = select.poll()
+        if self._socket:
+            poller.register(self._socket, select.POLLRDHUP)
+        return bool(poller.poll(0))
+
     def _undelivered(self, only_user: bool) -> int:
         """How much has yet to reach the peer's end, or a result below 0 if some never will.
 
@@ -83,7 +122,9 @@ class Endpoint(_endpoint.Endpoint, channel.Channel):
     def _deliver(self, only_user: bool) -> None:
         patience_s = min(max(self._options.timeout_s, 1), self._patience_s)
         before, deadline, pause_s = 0, math.inf, 0.0001
-        while (left := self._undelivered(only_user)) and (only_user or not self._taken()):
+        while left := (only_user and self._push()) or self._undelivered(only_user):
+            if not only_user and self._taken():
+                return
             if left < 0:
                 raise undelivered_error()
             if left != before:
@@ -103,6 +144,10 @@ class Endpoint(_endpoint.Endpoint, channel.Channel):
             self.close()
         except LanebenchError as error:
             warnings.warn(str(error), RuntimeWarning, stacklevel=3)
+
+    def _close_at_exit(self) -> None:
+        self._exiting = True
+        self._close_in_haste()
 
     def _set_probe(self, probe: Probe | None) -> None:
         self._probe = probe
@@ -129,8 +174,20 @@ class Endpoint(_endpoint.Endpoint, channel.Channel):
                 return ConfigurationError(
                     f"a message of {size} bytes is over this channel's limit of {limit} "
                     f"({format_size(limit)}).",
-                    "Raise max_message_bytes in listen(), or split the message. An array's header "
-                    "counts too.",
+                    "Split the message, or raise max_message_bytes in listen() or publish(). An "
+                    "array's header counts too.",
+                )
+            case _endpoint.CARRIER_NO_MEMORY:
+                return no_memory_error(size, sending)
+            case _endpoint.CARRIER_NO_DESCRIPTOR:
+                return PeerLostError(
+                    "the channel failed, since this process has too many open files to take the "
+                    "memory that a long message is in.",
+                    "Raise the limit (ulimit -n).",
+                )
+            case _endpoint.RECEIVES_ONLY:
+                return ConfigurationError(
+                    "a subscriber cannot send.", "Answer through a channel from connect()."
                 )
             case _endpoint.CLOSED:
                 return ClosedError(
@@ -153,13 +210,9 @@ class Endpoint(_endpoint.Endpoint, channel.Channel):
             case _endpoint.HOLDS_OBJECTS:
                 return objects_error()
             case _endpoint.NO_ARRAY:
-                return ConfigurationError(
-                    f"the next message, of {size} bytes, is not from send_array().", _STILL_THERE
-                )
+                return other_message_error(size, "send_array")
             case _endpoint.BAD_ARRAY:
-                return CorruptError(
-                    "the next message has an impossible array header.", _STILL_THERE
-                )
+                return bad_header_error()
         return self._lane_error(result)
 
     def _lane_error(self, result: int) -> LanebenchError:
@@ -197,12 +250,23 @@ def objects_error() -> LanebenchError:
     )
 
 
-def _close_all() -> None:
-    """Or the end of the process could cut off what was sent."""
-    for each in list(_open.values()):
-        each._exiting = True
-        each._close_in_haste()
+def other_message_error(size: int, call: str) -> LanebenchError:
+    return ConfigurationError(
+        f"the next message, of {size} bytes, is not from {call}().", _STILL_THERE
+    )
 
 
-_open: "weakref.WeakValueDictionary[int, Endpoint]" = weakref.WeakValueDictionary()
-lanebench._at_exit.append(_close_all)
+def bad_header_error() -> LanebenchError:
+    return CorruptError("the next message has an impossible array header.", _STILL_THERE)
+
+
+def no_memory_error(size: int, sending: bool) -> LanebenchError:
+    if not sending:
+        return OutOfMemoryError(
+            "there is not enough memory for the next message.",
+            "Free some memory and receive again, or set max_message_bytes in listen().",
+        )
+    return OutOfMemoryError(
+        f"there is not enough memory for a message of {format_size(size)}, so it was not sent.",
+        "Free some memory, split the message, or lower slots.",
+    )

@@ -61,11 +61,15 @@ class Link(ABC):
 class LinkChannel(Endpoint):
     """Adds waiting, deadlines, limits, turns and stage marks to a Link."""
 
-    def __init__(self, link: Link, options: Options) -> None:
+    def __init__(self, link: Link, options: Options, *, carries_any_size: bool = False) -> None:
+        """A link that `carries_any_size` takes each message whole, and lends safe views itself."""
         self._link = link
-        limit, mode = options.max_message_bytes, WAIT_MODES[options.wait]
-        lane = self._attach_link(link, limit, mode, options.timeout_s)
+        limit = options.longest_message_bytes if carries_any_size else options.max_message_bytes
+        lane = self._attach_link(link, limit, WAIT_MODES[options.wait], options.timeout_s)
         super().__init__(ffi.cast("struct lane *", lane), options)
+        self._keep_until_closed(link)
+        if carries_any_size:
+            self._set_limits(limit, options.slots, True)
         if link.crosses_forks:
             self._allow_forks()
 

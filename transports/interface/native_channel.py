@@ -28,6 +28,7 @@ class NativeChannel(Endpoint):
         super().__init__(ffi.cast("struct lane *", lane), options)
         self._struct, self._memory = lane, memory
         self._resources, self._make_report = resources, report
+        self._keep_until_closed(resources)
         address = int(ffi.cast("uintptr_t", self._lane))
         self._attach(address, memory, WAIT_MODES[options.wait], options.timeout_s)
 

@@ -17,7 +17,11 @@ if TYPE_CHECKING:
     from lanebench.transports.interface.region import Operation, Region
 
 WAITS = ("spin", "block", "adaptive")
+#: The most that a slot can hold, and the most that a message of the library can have.
 MAX_MESSAGE_BYTES = 256 * MIB + 4096
+MAX_LIMIT_BYTES = 64 * 1024 * MIB
+#: The slots of a channel whose messages can be longer. An array of 1 MiB fits with its header.
+USUAL_SLOT_BYTES = MIB + 4096
 MAX_SLOTS = 65536
 DEFAULT_TIMEOUT_S = 60.0
 #: Larger than an L2, so that the reader finds lines in the L3 and need not ask the writer's core;
@@ -74,8 +78,27 @@ class Options:
     #: Whether the benchmark opened the channel. Both ends then wait in a call while a message is
     #: under way, and a thread that woke up in between would disturb what is being timed.
     measured: bool = field(default=False, kw_only=True)
+    #: The library's limit on a message. One that is over `max_message_bytes`, and so fits no slot,
+    #: is carried above the transport; see native/pool/carrier.h. The benchmark has no such limit,
+    #: and its channels lend their slots as views.
+    limit_bytes: int | None = field(default=None, kw_only=True)
+    #: Whether the ends are a publisher and a subscriber.
+    broadcast: bool = field(default=False, kw_only=True)
+
+    @property
+    def longest_message_bytes(self) -> int:
+        """Slots of any but the usual size are themselves the limit. So a connecting end knows the
+        limit even if its transport, being a plug-in, has told it only the size of the slots."""
+        if self.limit_bytes and self.max_message_bytes == USUAL_SLOT_BYTES:
+            return max(self.limit_bytes, USUAL_SLOT_BYTES)
+        return self.max_message_bytes
 
     def __post_init__(self) -> None:
+        if not 0 <= (self.limit_bytes or 0) <= MAX_LIMIT_BYTES:
+            raise ConfigurationError(
+                f"a channel cannot carry messages of {self.limit_bytes} bytes.",
+                f"Give a max_message_bytes of 0 to {format_size(MAX_LIMIT_BYTES)}.",
+            )
         for name in ("max_message_bytes", "slots"):
             object.__setattr__(self, name, whole_number(name, getattr(self, name)))
         object.__setattr__(self, "timeout_s", seconds(self.timeout_s))

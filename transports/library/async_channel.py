@@ -1,17 +1,18 @@
 """A channel under asyncio.
 
 Each call tries its blocking twin in a way that never waits, and sleeps only if nothing was done. No
-`await` comes between doing and returning, so a cancelled call has done nothing.
+`await` comes between doing and returning, so a cancelled call has done nothing. A thread makes the
+copy of a long message, but the loop then sends or takes it, so the same holds for that.
 """
 
 import asyncio
 import contextlib
 import math
-import select
 import time
 import warnings
+import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -19,13 +20,14 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from typing_extensions import Self
 
 from lanebench.errors import ClosedError, ConfigurationError, LanebenchError
-from lanebench.native._endpoint import AT_ONCE
+from lanebench.native._endpoint import AT_ONCE, LOOP_COPY_BYTES, PREPARE
 from lanebench.native.bindings import lib
 from lanebench.transports.interface import channel as blocking
 from lanebench.transports.interface.endpoint import Endpoint
 from lanebench.transports.interface.link import LinkChannel
 from lanebench.transports.interface.transport import seconds
-from lanebench.transports.library.errands import in_thread
+from lanebench.transports.library.errands import in_thread, in_thread_to_the_end
+from lanebench.transports.library.watcher import Watcher
 
 if TYPE_CHECKING:
     from lanebench.transports.interface.channel import Array, Bytes, Parts
@@ -66,13 +68,11 @@ class Channel:
         self._linked = isinstance(channel, LinkChannel)
         self._spin_s = _SPIN_S[channel._options.wait]
         self._queues: dict[int, deque[_Turn]] = {_RECEIVING: deque(), _SENDING: deque()}
-        self._loop = asyncio.get_running_loop()
+        self._watcher = Watcher()
+        weakref.finalize(self, self._watcher.abandon, [channel]).atexit = False
         #: The directions whose first call is asleep on the lane.
         self._wanted = 0
-        #: What the loop watches. It stays between calls, as changing it takes system calls.
-        self._watched: list[tuple[int, int]] = []
-        self._alarm: asyncio.TimerHandle | None = None
-        self._alarm_at, self._checked_at = math.inf, 0.0
+        self._checked_at = 0.0
         self._flusher: asyncio.Task[None] | None = None
         self._in_a_row, self._closed = 0, False
 
@@ -83,6 +83,10 @@ class Channel:
     @property
     def slots(self) -> int:
         return self._channel.slots
+
+    @property
+    def peer(self) -> blocking.Peer:
+        return self._channel.peer
 
     async def send(self, data: "Bytes | Parts", /, timeout: float | None = None) -> None:
         await self._call(_SENDING, timeout, self._channel.send, (data, AT_ONCE))
@@ -99,6 +103,18 @@ class Channel:
     async def recv_array(self, timeout: float | None = None) -> "Array":
         return await self._call(_RECEIVING, timeout, self._channel.recv_array, (AT_ONCE,))
 
+    async def send_arrays(self, arrays: Mapping[str, Any], /, timeout: float | None = None) -> None:
+        adopted = self._channel._arrays().adopt_all(arrays)
+        is_long = sum(array.nbytes for array in adopted.values()) > LOOP_COPY_BYTES
+
+        def attempt(how: float) -> object:
+            return ... if is_long and how is AT_ONCE else self._channel.send_arrays(adopted, how)
+
+        await self._call(_SENDING, timeout, attempt, (AT_ONCE,))
+
+    async def recv_arrays(self, timeout: float | None = None) -> "dict[str, Array]":
+        return await self._call(_RECEIVING, timeout, self._channel.recv_arrays, (AT_ONCE,))
+
     def reserve(
         self, size: int, timeout: float | None = None
     ) -> AbstractAsyncContextManager[memoryview]:
@@ -109,6 +125,11 @@ class Channel:
 
     def receive_array(self, timeout: float | None = None) -> AbstractAsyncContextManager["Array"]:
         return _Block(self, _RECEIVING, timeout, self._channel.receive_array(AT_ONCE))
+
+    def receive_arrays(
+        self, timeout: float | None = None
+    ) -> AbstractAsyncContextManager["dict[str, Array]"]:
+        return _Block(self, _RECEIVING, timeout, self._channel.receive_arrays(AT_ONCE))
 
     async def close(self) -> None:
         await self._close(self._channel.close)
@@ -121,8 +142,8 @@ class Channel:
 
     async def _close(self, close: Callable[[], None]) -> None:
         self._closed, self._wanted = True, 0
-        self._watch([])
-        self._ring()
+        self._watcher.clear()
+        self._wake_all()
         await in_thread(close, _warn)
 
     async def _call(
@@ -138,6 +159,7 @@ class Channel:
         if queue and queue[0].viewer and queue[0].viewer is asyncio.current_task():
             raise blocking.view_open_error()
         queue.append(turn)
+        queued = True
         try:
             self._in_a_row += 1
             if self._in_a_row > _MOST_IN_A_ROW:
@@ -145,12 +167,24 @@ class Channel:
                 await asyncio.sleep(0)
             expired = False
             while not self._closed:
-                first = queue[0] is turn
-                if first and (outcome := attempt(*arguments)) is not NotImplemented:
-                    turn.viewer = viewer
-                    return outcome
+                if first := queue[0] is turn:
+                    # A signal's handler could raise in any code that follows a receive, and cost
+                    # its message. So if nobody else is waiting, it leaves the queue beforehand.
+                    if direction == _RECEIVING and not (viewer or self._wanted or len(queue) > 1):
+                        queued = False
+                        queue.clear()
+                    outcome = attempt(*arguments)
+                    if outcome is not NotImplemented and outcome is not ...:
+                        turn.viewer = viewer
+                        return outcome
+                    if not queued:
+                        queue.append(turn)
+                        queued = True
+                    if outcome is ...:
+                        attempt, arguments = await self._prepare(direction, attempt, arguments), ()
+                        continue
                 if expired:
-                    raise blocking.timeout_error(direction == _SENDING, timeout_s)
+                    raise self._channel._error(lib.LB_TIMEOUT, direction == _SENDING, 0, timeout_s)
                 now = time.monotonic()
                 start, self._in_a_row = start or now, 0
                 if expired := now - start >= timeout_s:
@@ -160,17 +194,39 @@ class Channel:
                         self._check(now)
                     await asyncio.sleep(0)
                 else:
-                    turn.sleep = self._fall_asleep(start + timeout_s)
-                    if first:
-                        self._wanted |= direction
-                        self._rearm()
-                    await turn.sleep
-                    if first:
-                        self._wanted &= ~direction
+                    await self._sleep(direction if first else 0, turn, start + timeout_s)
             raise ClosedError("the channel is closed.", "Open another with connect() or accept().")
         finally:
-            if not turn.viewer:
+            if queued and not turn.viewer:
                 self._leave(direction, turn)
+
+    async def _prepare(
+        self, direction: int, attempt: Callable[..., Any], arguments: tuple[object, ...]
+    ) -> Callable[[], Any]:
+        """Makes a long copy in a thread, and returns the attempt that completes the call."""
+        made = await in_thread_to_the_end(lambda: attempt(*arguments[:-1], PREPARE))
+        if direction == _SENDING:
+            return lambda: self._channel._send_prepared(made, AT_ONCE)
+        return lambda: made if self._channel._skip(AT_ONCE) is None else NotImplemented
+
+    async def _sleep(self, direction: int, turn: _Turn, deadline: float) -> None:
+        """`direction` is 0 for a call that waits only for its turn."""
+        watcher = self._watcher
+        if (loop := asyncio.get_running_loop()) is not watcher.loop:
+            watcher.move_to(loop)
+            self._flusher = None
+        watcher.ring_by(deadline)
+        turn.sleep = loop.create_future()
+        watcher.sleepers.append(self)
+        try:
+            if direction:
+                self._wanted |= direction
+                self._rearm()
+            # To await a future that is already done would not let any other task run.
+            await (asyncio.sleep(0) if turn.sleep.done() else turn.sleep)
+        finally:
+            self._wanted &= ~direction
+            watcher.sleepers.pop()
 
     def _check(self, now: float) -> None:
         """A call that has not slept would not hear of a dead peer."""
@@ -180,8 +236,6 @@ class Channel:
 
     def _leave(self, direction: int, turn: _Turn) -> None:
         queue = self._queues[direction]
-        if queue[0] is turn:
-            self._wanted &= ~direction
         queue.remove(turn)
         if queue:
             queue[0].wake()
@@ -199,58 +253,28 @@ class Channel:
                 await self._call(_SENDING, math.inf, self._channel._flush, (AT_ONCE,))
             self._flusher = None
 
-    def _fall_asleep(self, deadline: float) -> "asyncio.Future[None]":
-        if (loop := asyncio.get_running_loop()) is not self._loop:
-            self._watch([])
-            self._loop, self._alarm_at, self._flusher = loop, math.inf, None
-        if deadline < self._alarm_at:
-            self._set_alarm(deadline)
-        return loop.create_future()
-
-    def _set_alarm(self, deadline: float) -> None:
-        """One timer serves many calls, as setting one costs more than a message does."""
-        if self._alarm:
-            self._alarm.cancel()
-        self._alarm_at = deadline
-        self._alarm = self._loop.call_later(deadline - time.monotonic(), self._ring)
-
-    def _ring(self) -> None:
-        """Every call looks at the time, and at the channel."""
-        if self._alarm:
-            self._alarm.cancel()
-        self._alarm, self._alarm_at = None, math.inf
+    def _wake_all(self) -> None:
+        """Makes every call look at the time, and at the channel."""
         for queue in self._queues.values():
             for turn in queue:
                 turn.wake()
 
     def _rearm(self, woken: bool = False) -> None:
+        watcher = self._watcher
         if not self._wanted:
             if woken:
-                self._watch([])
+                watcher.watch([])
         elif (watched := self._channel._arm(self._wanted, woken)) is None:
             for direction, queue in self._queues.items():
                 if self._wanted & direction:
                     queue[0].wake()
+            self._wanted = 0
         else:
-            if watched != self._watched:
-                self._watch(watched)
+            if watched != watcher.watched:
+                watcher.watch(watched)
             # A Link is armed for each direction in turn, and one may take the other's wake-up.
-            if not watched or (self._linked and self._wanted == _RECEIVING | _SENDING):
-                self._set_alarm(min(self._alarm_at, time.monotonic() + blocking.SLICE_S))
-
-    def _watch(self, watched: list[tuple[int, int]]) -> None:
-        loop = self._loop
-        for descriptor, events in self._watched:
-            if events & select.POLLIN:
-                loop.remove_reader(descriptor)
-            if events & select.POLLOUT:
-                loop.remove_writer(descriptor)
-        for descriptor, events in watched:
-            if events & select.POLLIN:
-                loop.add_reader(descriptor, self._rearm, True)
-            if events & select.POLLOUT:
-                loop.add_writer(descriptor, self._rearm, True)
-        self._watched = watched
+            if not watched or (self._linked and self._wanted & _SENDING):
+                watcher.ring_by(time.monotonic() + blocking.SLICE_S)
 
 
 class _Block(Generic[_T]):

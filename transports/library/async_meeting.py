@@ -1,8 +1,9 @@
-"""Listening and connecting under asyncio."""
+"""Listening, connecting, publishing and subscribing under asyncio."""
 
 import asyncio
 import functools
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
@@ -10,22 +11,22 @@ from typing_extensions import Self
 
 from lanebench.errors import ClosedError, DeadlineError
 from lanebench.transports.interface import channel as blocking
-from lanebench.transports.interface.transport import DEFAULT_TIMEOUT_S, seconds
-from lanebench.transports.library import urls
+from lanebench.transports.interface.transport import DEFAULT_TIMEOUT_S, seconds, whole_number
+from lanebench.transports.library import broadcast, urls
 from lanebench.transports.library.async_channel import Channel
 from lanebench.transports.library.errands import in_thread
 from lanebench.transports.meeting import wire
-from lanebench.units import MIB
 
 #: A listener's descriptors can change with time alone.
 _LONGEST_SLEEP_S = 1.0
+_READERS_POLL_S = 0.005
 
 
 class Listener:
     def __init__(self, listener: blocking.Listener) -> None:
         self._listener = listener
         #: Where to connect; it holds the real port if port 0 was asked for.
-        self.address = listener.address
+        self.address, self.url = listener.address, listener.url
         self._callers, self._closed = 0, False
         #: It looks for a client on behalf of all the callers, and outlives their cancellation.
         self._lookout: asyncio.Task[None] | None = None
@@ -95,7 +96,7 @@ class Listener:
 async def listen(
     url: str,
     *,
-    max_message_bytes: int = MIB,
+    max_message_bytes: int | None = None,
     slots: int | None = None,
     wait: str = "adaptive",
     timeout: float | None = DEFAULT_TIMEOUT_S,
@@ -111,11 +112,61 @@ async def connect(
     url: str, *, wait: str = "adaptive", timeout: float | None = DEFAULT_TIMEOUT_S
 ) -> Channel:
     """As `lanebench.connect`."""
+    return await _dial(functools.partial(urls.connect, url, wait=wait, timeout=timeout))
+
+
+async def subscribe(
+    url: str, *, wait: str = "adaptive", timeout: float | None = DEFAULT_TIMEOUT_S
+) -> Channel:
+    """As `lanebench.subscribe`."""
+    return await _dial(functools.partial(broadcast.subscribe, url, wait=wait, timeout=timeout))
+
+
+class Publisher(Channel):
+    """As `lanebench.Publisher`."""
+
+    _channel: broadcast.Publisher
+
+    @property
+    def url(self) -> str:
+        return self._channel.url
+
+    @property
+    def readers(self) -> int:
+        """How many readers there are. One that has just died may still be counted."""
+        return len(self._channel._link.readers)
+
+    async def wait_for(self, readers: int, timeout: float | None = None) -> None:
+        wanted, loop = whole_number("readers", readers), asyncio.get_running_loop()
+        timeout_s = self._channel._options.timeout_s if timeout is None else seconds(timeout)
+        deadline = loop.time() + timeout_s
+        while self.readers < wanted:
+            self._channel._require_open()
+            if loop.time() >= deadline:
+                raise broadcast.too_few_readers_error(self.url, self.readers, wanted, timeout_s)
+            await asyncio.sleep(_READERS_POLL_S)
+
+
+async def publish(
+    url: str,
+    *,
+    max_message_bytes: int | None = None,
+    slots: int | None = None,
+    wait: str = "adaptive",
+    timeout: float | None = DEFAULT_TIMEOUT_S,
+) -> Publisher:
+    """As `lanebench.publish`."""
+    job = functools.partial(broadcast.publish, url, wait=wait, timeout=timeout)
+    job = functools.partial(job, max_message_bytes=max_message_bytes, slots=slots)
+    return Publisher(await in_thread(job, _close_unwanted))
+
+
+async def _dial(open_channel: Callable[[], blocking.Channel]) -> Channel:
     over = threading.Event()
 
     def job() -> blocking.Channel:
         wire.called_off.set(over)
-        return urls.connect(url, wait=wait, timeout=timeout)
+        return open_channel()
 
     try:
         return Channel(await in_thread(job, _close_unwanted))

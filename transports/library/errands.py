@@ -1,6 +1,7 @@
 """Blocking calls, awaited."""
 
 import asyncio
+import contextlib
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -30,3 +31,17 @@ async def in_thread(job: Callable[[], _T], unheard: Callable[["Future[_T]"], obj
         raise
     thread.join()
     return result
+
+
+async def in_thread_to_the_end(job: Callable[[], _T]) -> _T:
+    """For a job that uses the caller's buffers, so that a cancellation must wait until it ends."""
+    task = asyncio.ensure_future(in_thread(job, Future.exception))
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        while not task.done():
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.wait([task])
+        if not task.cancelled():
+            task.exception()  # Nobody wants it now, and asyncio would report it.
+        raise

@@ -60,6 +60,9 @@ class Doorway:
             self.bound = local_host(self._socket), self._socket.getsockname()[1]
             self._address = Address(join_host_port(*self.bound), self.bound)
 
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
     def sources(self) -> list[Wire | socket.socket]:
         """What to sleep on between calls of `try_admit`."""
         return [*([] if self._is_busy() else [self._socket]), *list(self._waiting)]
@@ -242,16 +245,21 @@ def _require_protocol(listening: object, connecting: object) -> None:
     if listening != connecting:
         raise ConfigurationError(
             f"the listener speaks {listening!r:.80} and the connecting end {connecting!r:.80}.",
-            "Use the same version of lanebench, and the same transport, at both ends.",
+            "Use the same version of lanebench, and the same transport, at both ends. "
+            "connect() goes with listen(), and subscribe() with publish().",
         )
+
+
+def credentials_of(sock: socket.socket) -> tuple[int, int]:
+    """The pid and the user of the process at the other end of a Unix socket."""
+    pid, user, _ = struct.unpack("iII", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    return pid, user
 
 
 def _require_same_user(sock: socket.socket, address: Address, always: bool) -> None:
     """An abstract socket has no file permissions to do this."""
     if always or _is_abstract(address):
-        _, user, _ = struct.unpack(
-            "iII", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-        )
+        _, user = credentials_of(sock)
         if user != os.geteuid():
             raise UnreachableError(
                 f"the two ends of {address.label} belong to users {user} and {os.geteuid()}.",

@@ -1,6 +1,8 @@
 """The base of transports whose ends first meet on a socket, and agree there on the limits."""
 
 import contextlib
+import os
+import socket
 import time
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -9,11 +11,11 @@ from typing import ClassVar
 
 from lanebench.errors import ConfigurationError, PeerLostError, explain
 from lanebench.native import _endpoint
-from lanebench.transports.interface.channel import Channel, Listener
+from lanebench.transports.interface.channel import Channel, Listener, Peer
 from lanebench.transports.interface.endpoint import Endpoint
-from lanebench.transports.interface.transport import Options, Transport, seconds
-from lanebench.transports.meeting.addresses import Address, join_host_port
-from lanebench.transports.meeting.doorway import Doorway, knock
+from lanebench.transports.interface.transport import Options, Transport, seconds, whole_number
+from lanebench.transports.meeting.addresses import Address, join_host_port, remote_host
+from lanebench.transports.meeting.doorway import Doorway, credentials_of, knock
 from lanebench.transports.meeting.wire import Frame, Wire
 
 
@@ -34,25 +36,50 @@ class MeetingTransport(Transport):
         return _Listener(self, address, options)
 
     def connect(self, address: str, options: Options) -> Channel:
-        greeting = self.protocol, options.secret, {"wait": options.wait}
+        greeting = _protocol(self, options), options.secret, _introduction(options)
         wire = knock(self.locate(address), *greeting, options.timeout_s, one_user=self._one_user)
         with _reporting(wire):
             terms = wire.recv(options.timeout_s)
             return _open(self, wire, _agree(wire, options, terms), False, terms)
 
 
+def _protocol(transport: MeetingTransport, options: Options) -> str:
+    """The number is that of the notes in native/pool/carrier.h, which go over every transport."""
+    return f"{transport.protocol}, notes 1{', broadcast' * options.broadcast}"
+
+
+def _introduction(options: Options) -> Frame:
+    return {"wait": options.wait, "pid": os.getpid()}
+
+
+def peer_of(sock: socket.socket) -> Peer:
+    if sock.family == socket.AF_UNIX:
+        pid, uid = credentials_of(sock)
+        return Peer(pid or None, uid)
+    try:
+        return Peer(address=join_host_port(remote_host(sock), sock.getpeername()[1]))
+    except OSError:  # The peer has already gone.
+        return Peer()
+
+
 def _open(
     transport: MeetingTransport, wire: Wire, options: Options, listening: bool, peer: Frame
 ) -> Channel:
+    identity = peer_of(wire.socket)
     channel = transport.open(wire, options, listening, peer.get("wait") != "spin")
     if isinstance(channel, Endpoint):
-        channel._socket = wire.socket
+        channel.peer, channel._socket = identity, wire.socket
+        channel._keep_until_closed(wire.socket)
+        if identity.address and type(pid := peer.get("pid")) is int:
+            channel._claimed_pid = pid
     return channel
 
 
 def _agree(wire: Wire, options: Options, terms: Frame) -> Options:
     try:
-        return replace(options, max_message_bytes=terms["max_message_bytes"], slots=terms["slots"])
+        limit = None if options.limit_bytes is None else whole_number("", terms["limit_bytes"])
+        slot, slots = terms["max_message_bytes"], terms["slots"]
+        return replace(options, max_message_bytes=slot, slots=slots, limit_bytes=limit)
     except (KeyError, ConfigurationError):
         raise wire.garbage("impossible limits") from None
 
@@ -72,9 +99,8 @@ class _Listener(Listener):
     def __init__(self, transport: MeetingTransport, address: str, options: Options) -> None:
         self._transport, self._options = transport, options
         self._timeout_s = options.timeout_s
-        self._doorway = Doorway(
-            transport.locate(address), transport.protocol, options.secret, transport._one_user
-        )
+        terms = _protocol(transport, options), options.secret, transport._one_user
+        self._doorway = Doorway(transport.locate(address), *terms)
         self.address = join_host_port(*self._doorway.bound) if self._doorway.bound else address
 
     def accept(self, timeout: float | None = None) -> Channel:
@@ -88,7 +114,11 @@ class _Listener(Listener):
 
     def _admit(self) -> None:
         options = self._options
-        terms = {name: getattr(options, name) for name in ("max_message_bytes", "slots", "wait")}
+        terms = _introduction(options) | {
+            "max_message_bytes": options.max_message_bytes,
+            "limit_bytes": options.longest_message_bytes,
+            "slots": options.slots,
+        }
         # A caller that gives up half way is no reason to stop waiting for the next.
         while not self._early and (admitted := self._doorway.try_admit()):
             wire, hello = admitted
@@ -98,6 +128,9 @@ class _Listener(Listener):
 
     def _descriptors(self) -> list[int]:
         return [each for source in self._doorway.sources() if (each := source.fileno()) >= 0]
+
+    def _all_descriptors(self) -> list[int]:
+        return list({*self._descriptors(), self._doorway.fileno()} - {-1})
 
     def close(self) -> None:
         self._doorway.close()

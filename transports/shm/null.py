@@ -37,6 +37,8 @@ class Null(Transport):
             time.sleep(0.01)
         theirs = listener.options
         ours = replace(options, max_message_bytes=theirs.max_message_bytes, slots=theirs.slots)
+        if ours.limit_bytes is not None:
+            ours = replace(ours, limit_bytes=theirs.longest_message_bytes)
         memory = private_memory(ring.segment_bytes(ours))
         near, far = socket.socketpair()
         # In one thread, nothing more can arrive while a receiver lingers.

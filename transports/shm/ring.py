@@ -11,9 +11,10 @@ from lanebench.settings import Setting, choice
 from lanebench.transports.interface.channel import Channel
 from lanebench.transports.interface.native_channel import NativeChannel
 from lanebench.transports.interface.transport import Options, Report
+from lanebench.transports.meeting.transport import peer_of
 
 #: Names the segment's format; both ends must agree.
-PROTOCOL = "lanebench shm 2"
+PROTOCOL = "lanebench shm 3"
 
 _MODES = {"auto": lib.MODE_AUTO, "plain": lib.MODE_PLAIN, "stream": lib.MODE_STREAM}
 _ROUTINES = {lib.COPY_VECTOR: "vector", lib.COPY_STRING: "string", lib.COPY_STREAM: "stream"}
@@ -53,7 +54,10 @@ def channel(
     resources.enter_context(doorbell)
     resources.callback(lib.ring_close, ring)
     facts = {"segment_bytes": size_bytes, "page_bytes": mmap.PAGESIZE, "copy": mode}
-    return NativeChannel(ring, memory, options, resources, lambda: Report(facts | _chosen(ring)))
+    made = NativeChannel(ring, memory, options, resources, lambda: Report(facts | _chosen(ring)))
+    made._attach_hatch(int(ffi.cast("uintptr_t", ffi.addressof(ring, "hatch"))))
+    made.peer = peer_of(doorbell)
+    return made
 
 
 def _chosen(ring: Any) -> dict[str, Any]:

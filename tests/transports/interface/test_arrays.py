@@ -1,8 +1,10 @@
+import importlib.util
 import json
 import random
 import struct
 from concurrent.futures import ThreadPoolExecutor
 
+import ml_dtypes
 import numpy as np
 import pytest
 from library_support import fresh, pair
@@ -139,16 +141,93 @@ def test_renaming_the_fields_of_one_array_leaves_the_next_alone(ends):
         dtype.names = ("b",)
 
 
-def test_tensors_go_by_dlpack(ends):
+@pytest.mark.filterwarnings("ignore:The PyTorch API of MaskedTensors")
+def test_a_tensor_arrives_with_its_values_even_if_they_are_not_stored(ends):
     torch = pytest.importorskip("torch")
     client, server = ends
-    negated = torch.tensor([1 + 2j]).conj().imag
-    for tensor in (torch.arange(24.0).reshape(4, 6).T[1:], negated):
+    conjugated = torch.tensor([1 + 2j]).conj()
+    zeros = torch._efficientzerotensor(1000)
+    for tensor in (torch.arange(24.0).reshape(4, 6).T[1:], conjugated, conjugated.imag, zeros[1:]):
+        np.full(999, 9, np.float32)  # This leaves freed memory that is not zero.
         client.send_array(tensor)
-        assert torch.equal(torch.from_numpy(server.recv_array()), tensor)
-    for tensor in (torch.ones(1, requires_grad=True), torch.ones(1, dtype=torch.bfloat16)):
-        with pytest.raises(errors.ConfigurationError, match="cannot read the tensor"):
-            client.send_array(tensor)
+        assert server.recv_array().tolist() == (tensor + torch.zeros(tensor.shape)).tolist()
+    masked = torch.masked.masked_tensor(torch.ones(2), torch.tensor([True, False]))
+    with torch._subclasses.FakeTensorMode():
+        fake = torch.ones(3)
+    others = torch.eye(2).to_sparse(), torch.ones(1, device="meta"), masked, fake
+    for tensor in (torch.ones(1, requires_grad=True), *others):
+        with pytest.raises(errors.ConfigurationError, match="'x': cannot read the tensor"):
+            client.send_arrays({"x": tensor})
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz"])
+def test_the_floats_that_numpy_lacks(ends, name):
+    client, server = ends
+    values = [[1.5, -2.0, 0.25], [0.0, 3.0, -0.5]]
+    array = np.array(values, getattr(ml_dtypes, name))
+    sources = [array, array.T.copy().T, array.repeat(2, axis=1)[:, ::2]]
+    if torch := importlib.util.find_spec("torch") and importlib.import_module("torch"):
+        sources.append(torch.tensor(values).T.contiguous().to(getattr(torch, name)).T)
+    for source in sources:
+        client.send_array(source)
+        client.send_arrays({"x": source, "raw": array.view(f"V{array.itemsize}")})
+        alone, named = server.recv_array(), server.recv_arrays()
+        assert named["raw"].dtype.type is np.void
+        for got in (alone, named["x"]):
+            assert got.dtype == array.dtype and got.astype(float).tolist() == values
+
+
+def test_any_arrays_arrive_under_their_names(ends):
+    client, server = ends
+    for seed in range(100):
+        rng = random.Random(seed)
+        arrays = {f"{n}\n\ud800": any_array(rng) for n in range(rng.randrange(5))}
+        client.send_arrays(arrays)
+        got = server.recv_arrays()
+        assert list(got) == list(arrays) and all(same(got[n], arrays[n]) for n in got), seed
+
+
+@pytest.mark.parametrize(
+    ("index", "size"),
+    [
+        ([["a", '"|O"', [1], False]], 64),
+        ([["a", '"<i8"', [9], False]], 64),
+        ([["a", '"<i8"', [1], False]], 128),
+        ([["a", '"<i8"', [-1], False]], 64),
+        ([["a", '"<i8"', [1 << 61, 8], False]], 0),
+        ([["a", '"<i8"', [0.5], False]], 64),
+        ([["a", '"finfo"', [1], False]], 64),
+        ([["a", '"<i8"', [1], False]] * 2, 128),
+        ([[1, '"<i8"', [1], False]], 64),
+        ([["a", 7, [1], False]], 64),
+        (7, 0),
+    ],
+)
+def test_an_impossible_index_is_corrupt_and_its_message_stays(ends, index, size):
+    def named(index, size):
+        head = b"\x93LBN" + struct.pack("<I", len(text := json.dumps(index).encode())) + text
+        return head + bytes(-len(head) % 64 + size)
+
+    client, server = ends
+    client.send(named([["a", '"<i8"', [1], False]], 64))
+    assert server.recv_arrays()["a"].tolist() == [0]
+    client.send(named(index, size))
+    with pytest.raises(errors.CorruptError, match="array header"):
+        server.recv_arrays()
+    assert server.recv() == named(index, size)
+
+
+def test_what_is_no_dict_of_arrays_is_refused_by_name(ends):
+    client, server = ends
+    for wrong, complaint in [([], "not list"), ({1: np.ones(1)}, "1 is not"), ({"a": [1]}, "'a'")]:
+        with pytest.raises(TypeError, match=complaint):
+            client.send_arrays(wrong)
+    with pytest.raises(ValueError, match="over this channel's limit"):
+        client.send_arrays({"a": np.broadcast_to(1.0, (1 << 20, 1 << 20))})
+    client.send_array(np.ones(1))
+    with pytest.raises(ValueError, match="not from send_arrays"):
+        server.recv_arrays()
+    assert server.recv_array() == 1
 
 
 def test_long_arrays_are_copied_out_while_they_are_copied_in():

@@ -168,7 +168,7 @@ with lanebench.listen("shm://full", slots=2) as listener:
         "mount -t tmpfs -o size=8m tmpfs /dev/shm", sys.executable, "-c", source
     )
     output = subprocess.run(command, capture_output=True, text=True, timeout=100).stdout
-    assert output.count("oom shm needs 4.02 MiB in /dev/shm, and 1 MiB are free") == 2
+    assert output.count("oom shm needs 4.04 MiB in /dev/shm, and 1 MiB are free") == 2
 
 
 def test_a_socket_file_is_removed_and_a_name_is_not_shared(tmp_path):
@@ -204,7 +204,10 @@ def test_silent_and_babbling_callers_block_nobody():
         ("shm://demo", {"timeout": "5"}, "number of seconds"),
         (b"shm://demo", {}, "not a URL"),
         ("shm://demo", {"wait": "busy"}, "spin, block, adaptive"),
-        ("shm://demo", {"max_message_bytes": 1 << 30}, "256 MiB"),
+        ("shm://demo", {"max_message_bytes": 1 << 37}, "64 GiB"),
+        ("shm://demo", {"max_message_bytes": -1}, "-1 bytes"),
+        ("shm://demo?copy=fast", {}, "copy: 'fast' is not known"),
+        ("grpc://127.0.0.1:0?rpc_mode=both", {}, "rpc_mode: 'both' is not known"),
     ],
 )
 def test_bad_arguments(url, options, complaint):

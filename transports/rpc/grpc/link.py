@@ -228,6 +228,7 @@ class GrpcChannel(LinkChannel, Asking, Handling):
     def __init__(self, link: GrpcLink, resources: ExitStack) -> None:
         super().__init__(link, link.options)
         self._resources = resources
+        self._keep_until_closed(resources)
 
     def _release(self) -> None:
         # The link must outlast the farewell, so it closes among the resources.
