@@ -24,7 +24,7 @@ class Base:
     def options(self, **changes: Any) -> Options:
         wait = "block" if "block" in registry.load(self.transport).capabilities.waits else "spin"
         usual = Options(wait=wait, timeout_s=self.timeout_s, settings=self.settings)
-        return replace(usual, **{"limit_bytes": MAX_LIMIT_BYTES} | changes)
+        return replace(replace(usual, limit_bytes=MAX_LIMIT_BYTES), **changes)
 
     def address(self) -> str:
         return registry.load(self.transport).fresh_address()

@@ -6,6 +6,7 @@ from typing import Any
 from lanebench.errors import LanebenchError
 from lanebench.native.bindings import Probe, ffi, lib
 from lanebench.transports.interface.channel import Channel, wait
+from lanebench.transports.interface.fan import Fan, FanChannel
 from lanebench.transports.interface.native_channel import NativeChannel
 from lanebench.transports.interface.transport import Report
 
@@ -26,6 +27,15 @@ def report_of(channel: Channel) -> Report:
 def memory_of(channel: Channel) -> memoryview | None:
     """Where all its slots lie, if they lie in one place."""
     return channel._memory
+
+
+def writer_for(channels: Sequence[Channel]) -> Channel:
+    """A channel that sends each message on all of these, as a publisher does.
+
+    Their peers receive as usual, and can answer on their own channels. A lost peer is an error.
+    Make one writer for a channel's whole life, and close it first; that leaves the channels open.
+    """
+    return FanChannel(Fan(channels), channels[0]._options)
 
 
 def orders_of(channel: Channel) -> Channel:

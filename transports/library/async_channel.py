@@ -107,8 +107,10 @@ class Channel:
         adopted = self._channel._arrays().adopt_all(arrays)
         is_long = sum(array.nbytes for array in adopted.values()) > LOOP_COPY_BYTES
 
+        send: Callable[..., object] = self._channel.send_arrays
+
         def attempt(how: float) -> object:
-            return ... if is_long and how is AT_ONCE else self._channel.send_arrays(adopted, how)
+            return ... if is_long and how is AT_ONCE else send(adopted, how)
 
         await self._call(_SENDING, timeout, attempt, (AT_ONCE,))
 

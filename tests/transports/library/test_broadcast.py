@@ -15,7 +15,7 @@ from support import until
 
 import lanebench
 from lanebench import errors
-from lanebench.transports.interface.fan import Fan, FanChannel
+from lanebench.transports.interface.instruments import writer_for
 from lanebench.units import KIB, MIB
 
 STUCK_READER = """
@@ -189,7 +189,7 @@ def test_under_asyncio(scheme):
 def test_a_fan_over_channels_that_are_already_connected_reports_a_lost_reader():
     with pair(fresh("shm")) as (near, far), pair(fresh("shm")) as (other_near, other_far):
         near.send(b"own pool" * MIB)
-        with FanChannel(Fan([near, other_near]), near._options) as writer:
+        with writer_for([near, other_near]) as writer:
             writer.send(message := b"shared" * MIB)
             assert far.recv() == b"own pool" * MIB
             assert far.recv() == other_far.recv() == message
