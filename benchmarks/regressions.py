@@ -10,6 +10,8 @@ from lanebench.bench.engine.record.types import Record
 
 FAIL_OVER, SLOWDOWN = 0.05, 0.3
 _PAIRS, _SIDE = 40, 5
+#: A default run makes up to 20 s of trials. Fewer are noisier, so they flatter neither rate.
+_TRIALS = 6
 
 
 def run(bench: Bench) -> None:
@@ -21,11 +23,11 @@ def run(bench: Bench) -> None:
     pairs = bench.runs or _PAIRS
     old, equal, slowed = list[Record](), list[Record](), list[Record]()
     for _ in range(pairs + _SIDE - 1):
-        old.append(bench.record(transport="shm,uds", size=64))
-        equal.append(bench.record(transport="shm,uds", size=64))
+        old.append(bench.record(transport="shm,uds", size=64, repeat=_TRIALS))
+        equal.append(bench.record(transport="shm,uds", size=64, repeat=_TRIALS))
         usual_ns = statistics.median(ranking.headline(each.results[1]) for each in old)
         delay = f"copy={round(SLOWDOWN * usual_ns)}ns"
-        slowed.append(bench.record(transport="uds", size=64, inject=delay))
+        slowed.append(bench.record(transport="uds", size=64, repeat=_TRIALS, inject=delay))
 
     def compared(new: Sequence[Record], count: int) -> list[Comparison]:
         return [compare(old[at : at + count], new[at : at + count]) for at in range(pairs)]
@@ -33,7 +35,8 @@ def run(bench: Bench) -> None:
     for count, name in ((1, "one a side"), (_SIDE, "five a side")):
         found = compared(equal, count)
         gates = [each.gate(FAIL_OVER) for each in found]
-        alarms = statistics.fmean(bool(gate.regressions) for gate in gates)
+        judged = any(change.tested for each in found for change in each.changes)
+        alarms = statistics.fmean(bool(gate.regressions) for gate in gates) if judged else None
         bench.report(f"compare, {name}: false alarms", alarms, Target(most=1 / 40), _ratios(found))
         reasons = names.listed(sorted({why for gate in gates for _, why in gate.blind}), 3)
         blind = statistics.fmean(bool(gate.blind) for gate in gates)

@@ -2,7 +2,7 @@ import json
 
 import made_records as made
 import pytest
-from support import lanebench
+from support import lanebench, measure
 
 GATE = ("--fail-over", "5%")
 
@@ -135,3 +135,11 @@ def test_both_sides_warnings_are_shown_and_a_doubted_figure_is_not_judged(tmp_pa
 def test_the_ratio_of_a_rate_reads_as_its_columns_do(tmp_path):
     done = compared(tmp_path, *(sized(ns, workload="stream") for ns in (1000, 4000)), *GATE)
     assert "0.25 × OLD's, and at most 0.3" in said(done) and "250 k ops/s 0.25 ×" in said(done)
+
+
+def test_runs_of_a_trace_that_was_edited_in_place_do_not_match(tmp_path):
+    for name, rows in (("old", "8\n16\n"), ("new", "16\n8\n")):
+        (trace := tmp_path / "trace.csv").write_text(f"size\n{rows}")
+        measure(trace=trace, transport="uds", out=tmp_path / name)
+    done = lanebench("compare", tmp_path / "old", tmp_path / "new")
+    assert done.returncode == 2 and "trace files differ" in " ".join(done.stderr.split())

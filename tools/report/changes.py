@@ -150,8 +150,8 @@ class View:
             which = f" of {_some(list(map(self._name, guessed)))}" * (len(noises) > 1)
             text = (
                 f"There are too few runs{which} to show how this host drifts, so a change of under "
-                f"{min(widths):.2g} × cannot be told from drift. To see less, compare folders of "
-                "five runs a side, or let the two take turns with `lanebench run --variant`."
+                f"{min(widths):.2g} × cannot be told from drift. To see smaller ones, compare "
+                "folders of five runs a side, or use `lanebench run --variant`."
             )
             yield Line(text, "warn")
 

@@ -24,6 +24,8 @@ from lanebench.bench.engine.run.protocol import EndReport, Measurement
 from lanebench.bench.engine.workload import crowded, spec_of
 
 ByManner = Mapping[Manner, Sequence[Block]]
+#: A copy that takes this many empty operations' time hardly depends on what a wake-up costs.
+_MANY_WAKES = 10
 
 
 @dataclass(frozen=True)
@@ -147,12 +149,14 @@ class Splitter:
         empty_codec_ns = self._stamped_ns("codec", empty, self.serial)
         wire_ns = 0 if "wire" in absent else self._wire_ns() or 0
         slot_ns = min(slot_ns, empty_ns)
-        # To wake on a CPU that others keep busy is not what it is on an idle one.
+        copy_ns = payload_ns - serve_ns - wire_ns - (codec_ns - empty_codec_ns)
+        # A wake-up on a CPU that others keep busy does not cost what it does on an idle one. It is
+        # most of a quick empty operation, and a short copy overlaps with it.
         wakes = self.disturbed and self.case.wait != "spin" and empty_ns < TIME_SLICE_NS
         return {
             "slot": slot_ns,
             "sync": math.nan if wakes else empty_ns - slot_ns - empty_codec_ns,
-            "copy": payload_ns - serve_ns - wire_ns - (codec_ns - empty_codec_ns),
+            "copy": math.nan if wakes and copy_ns < _MANY_WAKES * empty_ns else copy_ns,
             "wire": wire_ns,
             "codec": codec_ns,
         }

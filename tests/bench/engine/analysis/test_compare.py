@@ -257,6 +257,9 @@ def test_records_of_different_files_do_not_match(setting, field, counts):
 
     assert matched(read("t.csv"), read("t.csv"))
     assert not matched(read("t.csv"), read("t.csv", messages=8, lookups=8))
+    assert matched(read("t.csv"), read("t.csv", digest="a"))
+    assert matched(read("t.csv", digest="a"), read("renamed.csv.gz", digest="a"))
+    assert not matched(read("t.csv", digest="a"), read("t.csv", digest="b"))
 
 
 def test_a_setting_that_one_version_lacks_parts_cases_only_if_it_was_changed():

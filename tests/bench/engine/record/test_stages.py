@@ -128,7 +128,7 @@ def test_a_lanes_own_stall_stays_in_its_stage():
 @pytest.mark.parametrize(
     ("settings", "hidden"),
     [
-        ({"wait": "block"}, ["sync"]),
+        ({"wait": "block"}, ["sync", "copy"]),
         ({"workload": "stream"}, ["queue", "slot", "sync", "copy"]),
         ({"rate": 10}, ["queue"]),
     ],
