@@ -9,7 +9,7 @@ EXTRAS ?= test,lint
 JOBS ?= 2
 PYTEST := $(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadgroup --no-loadscope-reorder
 # `make check` leaves out these tests, which compile C or start torch, MPI, gRPC or a browser.
-SLOW := native/test_c.py native/test_model.py test_package.py transports/test_rpc* \
+SLOW := native/test_c.py native/test_model.py test_package.py transports/test_rpc* transports/engines \
 	bench/engine/run/test_serve.py bench/engine/worker/test_model.py \
 	bench/workloads/embeddings/test_bags.py bench/workloads/embeddings/test_stores.py \
 	tools/capture tools/report/test_report_command.py tools/test_cluster* tools/test_faults.py \
@@ -45,20 +45,21 @@ check: $(VENV)/.checks build  ## The quick tests, to run after each edit.
 test: $(VENV)/.checks build  ## What CI runs, with RDMA in the lab.
 	$(PYTEST) $(ARGS)
 
-test-full: $(VENV)/.checks build $(if $(shell command -v micromamba),$(VENV)/openmpi)  ## Every test.
+test-full: $(VENV)/.checks $(VENV)/.engines build $(if $(shell command -v micromamba),$(VENV)/openmpi)  ## Every test.
 	$(PYTEST) -m '' $(ARGS)
 
 lint: $(VENV)/.checks build
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/python -m mypy
-	for file in native/*/*.c native/*/*/*.c tests/native/*.c; do \
+	for file in native/*/*.c native/*/*/*.c transports/engines/*/*.c tests/native/*.c; do \
 		$(CC) -std=gnu11 -O2 -D_GNU_SOURCE=1 $(WARNINGS) -Inative -c $$file -o /dev/null \
+			-Itransports/engines/shared \
 			-isystem "$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("include"))')" \
 			|| exit 1; \
 	done
 
-peers: $(VENV)/.peers build  ## Benchmarks beside other tools. PEERS="ucx --rounds 5" chooses.
+peers: $(VENV)/.peers $(VENV)/.engines build  ## Benchmarks beside other tools. PEERS="ucx --rounds 5" chooses.
 	$(BIN)/python -m benchmarks $(PEERS)
 
 clean:
@@ -78,6 +79,12 @@ $(VENV)/.peers: EXTRAS := peers
 $(VENV)/.checks $(VENV)/.peers: pyproject.toml $(VENV)/pyvenv.cfg
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$(EXTRAS)]'
 	@touch $@ $(VENV)/.built
+
+# Without their dependencies: NIXL's would bring a CUDA build of torch, and no lane uses any.
+$(VENV)/.engines: $(VENV)/pyvenv.cfg
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps \
+		'nixl-cu12>=1.5.2' 'mooncake-transfer-engine-non-cuda>=0.3.13'
+	@touch $@
 
 # In a folder of its own, since the other tests need the MPICH that is beside Python.
 $(VENV)/openmpi: | $(VENV)/pyvenv.cfg

@@ -28,7 +28,7 @@ _TOPICS = {
     "What to measure": "transport workload size bidirectional layer access",
     "Load": "rate arrivals depth clients server_threads reply_size server_time think_time",
     "Comparing builds and settings": "variant fail_over on",
-    "Lanes": "wait loop payload slots copy rpc_mode",
+    "Lanes": "wait loop payload slots copy rpc_mode provider expect_path",
     "CPUs and memory": "cpus client_cpus server_cpus memory",
     PEER: "peer token_file",
     TRIALS: "precision max_time repeat duration count warmup timeout seed inject",

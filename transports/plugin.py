@@ -3,9 +3,12 @@
 from lanebench.errors import (
     ConfigurationError,
     CorruptError,
+    DeadlineError,
     InapplicableError,
+    OutOfMemoryError,
     PeerLostError,
     UnavailableError,
+    UnreachableError,
 )
 from lanebench.native.bindings import address_of, private_memory
 from lanebench.native.on_demand import compile_lane
@@ -21,7 +24,13 @@ from lanebench.transports.interface.region import (
     with_region,
 )
 from lanebench.transports.interface.transport import Capabilities, Options, Report, Transport
-from lanebench.transports.meeting.addresses import Address, local_host, tcp_address, unix_address
+from lanebench.transports.meeting.addresses import (
+    Address,
+    local_host,
+    remote_host,
+    tcp_address,
+    unix_address,
+)
 from lanebench.transports.meeting.transport import MeetingTransport
 from lanebench.transports.meeting.wire import Wire
 from lanebench.transports.sockets.transport import wire_channel
@@ -37,6 +46,7 @@ __all__ = [
     "Channel",
     "ConfigurationError",
     "CorruptError",
+    "DeadlineError",
     "InapplicableError",
     "LaneChannel",
     "Link",
@@ -45,6 +55,7 @@ __all__ = [
     "MeetingTransport",
     "Operation",
     "Options",
+    "OutOfMemoryError",
     "PeerLostError",
     "Region",
     "RegionChannel",
@@ -53,12 +64,14 @@ __all__ = [
     "Setting",
     "Transport",
     "UnavailableError",
+    "UnreachableError",
     "Wire",
     "address_of",
     "choice",
     "compile_lane",
     "local_host",
     "private_memory",
+    "remote_host",
     "tcp_address",
     "unix_address",
     "wire_channel",

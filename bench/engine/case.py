@@ -99,7 +99,8 @@ class Case:
 
     transport = Setting(
         "transport", Kind[str]("NAME", str, _transport),
-        "shm, uds, tcp, rdma, grpc, brpc, null, or a plug-in. [shm,uds,tcp,rdma]", label="{}")
+        "shm, uds, tcp, rdma, ucx, libfabric, nixl, mooncake, grpc, brpc, null, or a plug-in. "
+        "[shm,uds,tcp,rdma]", label="{}")
     #: plan/catalogue.py gives it its choices and its help.
     workload = Setting("workload", Kind[str]("NAME", str, str), "", role=_CASE, label="{}")
     #: The size of a message. A workload may work it out from settings of its own.

@@ -20,6 +20,7 @@ from lanebench.bench.engine.plan.product import Plan
 from lanebench.bench.engine.plan.variants import interpreters_of, variants_of
 from lanebench.bench.engine.procedures.rounds import Procedure
 from lanebench.bench.engine.procedures.search import Search
+from lanebench.bench.engine.record import paths
 from lanebench.bench.engine.record.bands import Bands
 from lanebench.bench.engine.record.recording import dead_links, recording_of
 from lanebench.bench.engine.record.results import Grain
@@ -221,8 +222,13 @@ class Run:
         batch.add(trial, self._trials, took_s)
         self._trials += 1
         results = {each.case: self._concluded(each) for each in batch.procedures() if each.trials()}
+        for case, result in list(results.items()):
+            if error := paths.unexpected(result, self.plan.site.given.many(catalogue.EXPECT_PATH)):
+                batch.cases.remove(case)
+                self._fail(case, error)
+                self._results[case].path = results.pop(case).path
         settled = self._judge.settled(results, self._grain().clock_step_ns)
-        reasons = batch.reasons_to_stop(results, settled) if took_s else {}
+        reasons = batch.reasons_to_stop(results, settled) if took_s and results else {}
         for case, result in results.items():
             if not (stop := reasons.get(case)):
                 text = "the run ended before all its trials were made."

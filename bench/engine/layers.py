@@ -81,7 +81,7 @@ MODEL = Layer(
     below=PS,
     same_below=("server_threads", "transport", "clients", "peer"),
     near_below=(
-        *("client_cpus", "server_cpus", "wait", "verb", "rpc_mode"),
+        *("client_cpus", "server_cpus", "wait", "verb", "rpc_mode", "provider"),
         *("depth", "think_time_s", "payload", "loop"),
     ),
     above_one="the ps-network case was thinking or idle for part of its window",

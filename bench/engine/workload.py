@@ -69,6 +69,8 @@ class Spec:
     marker_bytes: int = 0
     #: What one operation puts on the wire in both directions together, if that is constant.
     wire_bytes: float | None = None
+    #: Whether its operations act on the server's region, so that it needs no messages.
+    one_sided: bool = False
 
     #: The memory that one client and one server need, beside their lanes.
     client_bytes: int = 0

@@ -35,6 +35,7 @@ from lanebench.bench.engine.analysis.wording import (
     findings_of,
 )
 from lanebench.bench.engine.layers import LAYERS
+from lanebench.bench.engine.record import paths
 from lanebench.bench.engine.record.types import Facts, Record, Result
 from lanebench.bench.engine.workload import Seating, load
 from lanebench.tools.report import charts, cluster, placements, tables, variants
@@ -143,7 +144,12 @@ def _places(record: Record) -> list[Recommendation]:
 
 
 def _answer(record: Record, places: Sequence[Recommendation]) -> Lines:
-    lines = [*variants.answer(record), *_requirements(record)]
+    lines = [
+        Line(f"{each.where}: " * bool(each.where) + each.message, "bad")
+        for each in doubts.warnings(record)
+        if each.kind == paths.FALLBACK
+    ]
+    lines += [*variants.answer(record), *_requirements(record)]
     lines += [line for each in all_findings() for line in each.answers(record)]
     lines += [
         Line(

@@ -160,7 +160,13 @@ def figures(scope: Scope, limited: Collection[str], breaches: Breaches) -> Table
             columns += [column("±", results, functools.partial(_margin, figure), spare)]
         if figure is lead:
             columns += findings_of(first).columns(scope)
+    if any(_path(each) not in (None, each.case.transport) for each in results):
+        columns += [column("path", results, _path)]
     return table(_naming(scope, results), columns, notes=_notes(scope))
+
+
+def _path(result: Result) -> str | None:
+    return result.path or ("unknown" if result.path_reason and result.case.lanes else None)
 
 
 def _notes(scope: Scope) -> Iterator[str]:

@@ -74,6 +74,8 @@ class Endpoint(_endpoint.Endpoint, channel.Channel):
             finally:
                 self._free(whose == lib.LB_OK)
                 if whose == lib.LB_OK:
+                    if self._orders:
+                        self._orders.close()
                     self._release()
                 elif self._socket:
                     self._socket.close()

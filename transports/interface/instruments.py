@@ -21,7 +21,9 @@ def set_probe(channel: Channel, probe: Probe | None) -> None:
 
 
 def report_of(channel: Channel) -> Report:
-    return channel._report()
+    """A channel for orders that has something to say speaks for the channel that it belongs to."""
+    report = channel._orders._report() if channel._orders else Report()
+    return channel._report() if report == Report() else report
 
 
 def memory_of(channel: Channel) -> memoryview | None:

@@ -6,6 +6,7 @@ one, whose messages are orders. An order is one operation on a list of fragments
 """
 
 import enum
+import os
 import select
 from abc import abstractmethod
 from collections import deque
@@ -43,7 +44,7 @@ class Region:
 
 
 def with_region(channel: Channel, orders: Channel | None) -> Channel:
-    """Returns `channel`, which now has `orders` as its way into the peer's region."""
+    """Returns `channel`, with `orders` as its way into the peer's region. They close together."""
     channel._orders = orders
     return channel
 
@@ -122,7 +123,10 @@ class RegionLink(Link):
 
     def arm(self, sending: bool) -> list[tuple[int, int]] | None:
         """An order under way is polled, since it has no descriptor to sleep on."""
-        return None if self._under_way or sending else [(self._wire.fileno(), select.POLLRDHUP)]
+        if self._under_way or sending:
+            os.sched_yield()  # the owner may be waiting for this CPU
+            return None
+        return [(self._wire.fileno(), select.POLLRDHUP)]
 
     def check(self) -> None:
         poller = select.poll()

@@ -14,6 +14,10 @@ _BUILT_IN = {
     "rdma": "lanebench.transports.rdma.transport:Rdma",
     "grpc": "lanebench.transports.rpc.grpc.transport:Grpc",
     "brpc": "lanebench.transports.rpc.brpc.transport:Brpc",
+    "ucx": "lanebench.transports.engines.ucx.transport:Ucx",
+    "libfabric": "lanebench.transports.engines.libfabric.transport:Libfabric",
+    "nixl": "lanebench.transports.engines.nixl.transport:Nixl",
+    "mooncake": "lanebench.transports.engines.mooncake.transport:Mooncake",
     "null": "lanebench.transports.shm.null:Null",
 }
 _ALIASES = {"local_shm": "shm", "local-shm": "shm"}

@@ -19,7 +19,7 @@ from lanebench.errors import LanebenchError, OutOfMemoryError, UnavailableError
 from lanebench.native.bindings import lib, memory_file
 from lanebench.transports.interface.channel import Channel
 from lanebench.transports.interface.native_channel import NativeChannel
-from lanebench.transports.interface.region import Operation, Region
+from lanebench.transports.interface.region import Operation, Region, with_region
 from lanebench.transports.interface.transport import (
     MAX_SLOTS,
     STREAM_RING_BYTES,
@@ -87,9 +87,7 @@ class SharedMemory(MeetingTransport):
         assert isinstance(channel, NativeChannel)
         channel._cross_forks(functools.partial(_undelivered, channel._lane, wire.socket))
         channel._resources.callback(_part, channel._struct, wire.socket)
-        if orders:
-            channel._orders = channel._resources.enter_context(orders)
-        return channel
+        return with_region(channel, orders)
 
 
 def _part(lane: Any, doorbell: socket.socket) -> None:

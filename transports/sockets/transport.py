@@ -2,6 +2,7 @@
 
 import functools
 import socket
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -83,6 +84,9 @@ def _link_bytes_per_s(host: str) -> float | None:
     return None
 
 
-def wire_channel(wire: Wire, options: Options) -> Channel:
+def wire_channel(wire: Wire, options: Options, report: Callable[[], Report] = Report) -> Channel:
     """A channel over the socket that the two ends met on, for a transport that has only regions."""
-    return Tcp().open(wire, options, listening=False, peer_sleeps=True)
+    channel = Tcp().open(wire, options, listening=False, peer_sleeps=True)
+    assert isinstance(channel, NativeChannel)
+    channel._make_report = report
+    return channel

@@ -51,6 +51,9 @@ ON = Setting(
     "on", Kind[str]("FIGURES", str, str), "Compare variants by these, like p50,p99. [p50 or rate]",
     role=Role.RUN)
 OF_VARIANTS = (VARIANT, FAIL_OVER, ON)
+EXPECT_PATH = Setting(
+    "expect_path", Kind[str]("NAME", str, str.strip),
+    "Fail a lane unless this carried its bytes, like rc_mlx5 or verbs.", role=Role.RUN)
 TOKEN_FILE = Setting(
     "token_file", PATH, "The peer's token. [$LANEBENCH_TOKEN]",
     role=Role.RUN | Role.FILE, many=False)
@@ -84,7 +87,7 @@ def of_run() -> Mapping[str, Setting[Any]]:
     every = list(map(workload.load, workloads.NAMES))
     settings += [each for owner in every for each in owner.settings]
     settings += [each for owner in every for each in owner.extra_settings(None)]
-    settings += [*OF_VARIANTS, REQUIRE, TOKEN_FILE, GOAL, OUT]
+    settings += [*OF_VARIANTS, REQUIRE, EXPECT_PATH, TOKEN_FILE, GOAL, OUT]
     for transport in registry.names():
         settings += [each for each in _declared_by(transport) if isinstance(each, Setting)]
     named: dict[str, Setting[Any]] = {}

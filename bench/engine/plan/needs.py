@@ -44,6 +44,7 @@ def options_for(case: Case, lane: str, secret: str | None = None, server: bool =
         timeout_s=case.timeout_s,
         secret=secret,
         settings=settings_for(case.values, lane, server),
+        measured=True,
     )
 
 

@@ -230,6 +230,11 @@ def _obstacle(site: Site, case: Case) -> LanebenchError | None:
 
 def _check_lane(site: Site, case: Case, name: str) -> None:
     can = registry.load(name).capabilities
+    if not (can.messages or spec_of(case).one_sided):
+        raise InapplicableError(
+            f"{name} has only regions, and this case sends messages.",
+            "Use a one-sided workload on it: see docs/engines.md.",
+        )
     for flag, value, known in (("--loop", case.loop, can.loops), ("--wait", case.wait, can.waits)):
         if value not in known:
             raise ConfigurationError(f"{name} has no {flag} {value}.", f"Use {' or '.join(known)}.")

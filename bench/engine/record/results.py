@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from lanebench.bench.engine.record import line_rate, stats
+from lanebench.bench.engine.record import line_rate, paths, stats
 from lanebench.bench.engine.record.bands import Bands
 from lanebench.bench.engine.record.figures import (
     MAX,
@@ -117,6 +117,7 @@ class Tally:
             if getattr(result.stages_ns, name) is None:
                 result.stage_notes.setdefault(name, "the run ended before it was measured")
         result.lane = {name: next(iter(end.lanes.values()), {}) for name, end in ends.items()}
+        paths.add_path(result, self.last.reports)
         result.peak_rss_bytes = {name: end.peak_rss_bytes for name, end in ends.items()}
         result.store_facts, result.memory_node = (
             splitter.server.store_facts,

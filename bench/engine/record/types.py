@@ -195,6 +195,9 @@ class Result(Figures, kw_only=True):
     set_aside_trials: list[Trial] = []
     retention_of: str | None = None
     retention_note: str | None = None
+    #: What carried the bytes, such as "cma", with a + between several. If it is None, the reason.
+    path: str | None = None
+    path_reason: str | None = None
     #: By end: "client" and "server".
     lane: dict[str, Facts] = {}
     peak_rss_bytes: dict[str, int | None] = {}

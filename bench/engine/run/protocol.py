@@ -126,6 +126,9 @@ class EndReport(msgspec.Struct, kw_only=True):
     warnings: list[tuple[str, str]]
     emulated: bool
     link_bytes_per_s: float | None
+    #: What its transports say carried the bytes, or else why one of them does not say.
+    path: list[str] = []
+    path_reason: str | None = None
     clock_cost_ns: float
     peak_rss_bytes: int | None
     copy_floor_ns: float | None = None

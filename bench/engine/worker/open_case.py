@@ -161,6 +161,8 @@ class OpenCase:
             warnings=[*warnings, *(it for each in reports.values() for it in each.warnings)],
             emulated=any(each.emulated for each in reports.values()),
             link_bytes_per_s=min(rates, default=None),
+            path=[name for each in reports.values() for name in each.path],
+            path_reason=next(filter(None, (it.no_path_reason for it in reports.values())), None),
             clock_cost_ns=lib.clock_cost_ns(),
             peak_rss_bytes=int(peak[1]) * 1024 if peak else None,
             store_facts=store.facts() if store else None,

@@ -157,6 +157,7 @@ class Lookup(_Embedding):
         return replace(
             spec,
             message_bytes=int(lib.order_size(case[BATCH])),
+            one_sided=True,
             wire_bytes=case.size_bytes,
             client_bytes=spec.client_bytes + case.depth * case.size_bytes,
             # A region is a table of its own, which no other transport can use.

@@ -104,6 +104,7 @@ class KvCache(Traced):
         message_bytes = int(lib.order_size(fragments)) if one_sided else case.size_bytes + 1
         spec = Spec(
             message_bytes=message_bytes,
+            one_sided=one_sided,
             marker_bytes=0 if one_sided else message_bytes,
             client_bytes=case[POOL_SIZE] + _IOVEC_BYTES * fragments,
             server_bytes=case[POOL_SIZE],

@@ -28,6 +28,7 @@ class _OneSided(Workload):
         return Spec(
             message_bytes=int(lib.order_size(1)),
             wire_bytes=case.size_bytes,
+            one_sided=True,
             client_bytes=case.depth * stride(case),
             memory_flags="--size or --depth",
             overlaps=case.depth > 1,

@@ -7,7 +7,7 @@ from lanebench.settings import Setting, choice
 ACCESS = Setting(
     "access",
     choice("rpc", "one-sided"),
-    "rpc asks the server; one-sided reaches into its memory, on shm or rdma.",
+    "rpc asks the server; one-sided reaches into its memory, on a lane with regions.",
     "rpc",
     label="{}",
 )
@@ -32,5 +32,5 @@ def require_regions(case: Case) -> None:
     if not has_regions(case):
         raise InapplicableError(
             f"{case.transport} has no regions: it cannot reach memory without the peer's CPU.",
-            "Use --transport shm or rdma.",
+            "Use --transport shm, rdma, ucx or libfabric.",
         )

@@ -115,12 +115,21 @@ class RegionOwner(Runner):
         for channel in self.channels:
             channel.send(b"")
         cpu_start_ns = time.process_time_ns()
-        messages = [channel.recv(math.inf) for channel in self.channels]
+        messages = self._await_statements()
         cpu_ns = time.process_time_ns() - cpu_start_ns
         statements = list(map(self._read, messages))
         self._holding.verify(plan, statements)
         requests = sum(each.end - each.first for each in statements)
         return Turn([], [Measurement(requests=requests, cpu_ns=cpu_ns)])
+
+    def _await_statements(self) -> list[bytes]:
+        """On all channels at once, since an engine may serve its client only during a wait."""
+        waiting, messages = list(self.channels), list[bytes]()
+        while waiting:
+            for channel in instruments.wait_any(waiting, math.inf):
+                messages.append(channel.recv(math.inf))
+                waiting.remove(channel)
+        return messages
 
     def _read(self, message: bytes) -> Statement:
         if len(message) == _STATEMENT.size:

@@ -1,0 +1,1 @@
+"""Lanes over the transfer engines that people deploy. Each uses only the plug-in interface."""

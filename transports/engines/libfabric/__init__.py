@@ -1,0 +1,1 @@
+"""Messages and regions over libfabric, in C."""

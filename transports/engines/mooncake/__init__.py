@@ -1,0 +1,1 @@
+"""Regions over the Mooncake Transfer Engine, through its Python package."""

@@ -1,0 +1,1 @@
+"""Regions over NIXL, through its Python package."""

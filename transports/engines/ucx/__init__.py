@@ -1,0 +1,1 @@
+"""Messages and regions over UCX, in C."""
