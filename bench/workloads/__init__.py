@@ -7,9 +7,10 @@ imply several workloads, the one that is listed last is chosen.
 NAMES = {
     "pingpong": "echo:PingPong",
     "stream": "echo:Stream",
-    "get": "regions:Get",
-    "put": "regions:Put",
+    "get": "regions:Transfer",
+    "put": "regions:Transfer",
     "atomic": "regions:Atomic",
+    "cas": "regions:CompareAndSwap",
     "lookup": "embeddings:Lookup",
     "update": "embeddings:Update",
     "mixed": "embeddings:Mixed",

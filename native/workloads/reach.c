@@ -27,7 +27,7 @@ static size_t reach_size(const struct script *script, uint64_t number) {
 static void reach_write(struct script *script, uint64_t number, struct lane *lane, char *request,
                         size_t size) {
     (void)lane, (void)size;
-    const struct reach_script *self = (const struct reach_script *)script;
+    struct reach_script *self = (struct reach_script *)script;
     struct fragment fragment = {0, number % self->depth * self->stride, moved_size(self)};
     char *near = self->near + fragment.near;
     if (self->op == REGION_GET) {
@@ -35,8 +35,11 @@ static void reach_write(struct script *script, uint64_t number, struct lane *lan
     } else if (self->op == REGION_PUT) {
         fragment.far = put_offset(self, number);
         payload_write(near, fragment.size, put_tag(self, number), script->thorough);
-    } else {
+    } else if (self->op == REGION_ADD) {
         store_word(near, 1);
+    } else {
+        store_word(near, self->expected);
+        store_word(near + 8, ++self->expected);
     }
     struct order *order = (struct order *)request;
     order->op = self->op;
@@ -49,6 +52,13 @@ static bool reach_check(struct script *script, uint64_t number, const char *repl
     const char *near = self->near + number % self->depth * self->stride;
     if (self->op == REGION_ADD)
         self->fetched += load_word(near);
+    if (self->op == REGION_SWAP) {
+        uint64_t found = load_word(near), offered = load_word(near + 8);
+        if (found + 1 == offered)
+            self->fetched += offered;
+        else
+            self->expected = found;
+    }
     return self->op != REGION_GET || payload_check(near, moved_size(self),
                                                    script->seed + get_place(self, number),
                                                    script->thorough);

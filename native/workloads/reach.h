@@ -10,13 +10,15 @@
  *
  *   get   reads depth + 1 places in turn, so what a near place held is never right for the next
  *   put   writes `depth` places of the client's own, which the owner checks after the pass
- *   add   adds 1 to the region's first word */
+ *   add   adds 1 to the region's first word
+ *   swap  tries to raise that word by 1, from the value that this client expects there */
 struct reach_script {
     struct script script;
     uint64_t op, client;
     char *near;
     uint64_t size, stride, depth;
-    uint64_t fetched; /* the sum of what this pass's additions found */
+    uint64_t fetched;  /* for this pass, the sum of what its additions found or its swaps stored */
+    uint64_t expected; /* what the next swap expects, if those under way succeed */
 };
 
 /* Rows of a dense table (workloads/store.h), one fragment each. */

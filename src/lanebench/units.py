@@ -119,7 +119,11 @@ def format_size(size_bytes: float) -> str:
 
 def format_link_rate(bytes_per_s: float) -> str:
     """In bytes, and in the bits by which links are sold."""
-    return f"{format_bandwidth(bytes_per_s)} ({bytes_per_s * 8 / 1e9:.3g} Gb/s)"
+    return f"{format_bandwidth(bytes_per_s)} ({format_gigabits(bytes_per_s)} Gb/s)"
+
+
+def format_gigabits(bytes_per_s: float) -> str:
+    return format_rounded(bytes_per_s * 8 / 1e9)
 
 
 def format_time(time_ns: float) -> str:

@@ -150,7 +150,7 @@ def test_soft_roce():
                 choice = Paths(devices.describe(), Wishes(**options), sysfs.Route()).choose()
             except Exception as error:
                 return str(error)
-            return [choice.device.name, str(choice.gid), choice.gid.netdev, choice.mtu_bytes]
+            return [choice.device.name, str(choice.gid), choice.mtu_bytes]
 
         def sh(line):
             subprocess.run(line, shell=True, check=True)
@@ -167,7 +167,7 @@ def test_soft_roce():
         print(json.dumps(facts))
     """
     facts = json.loads(output(guest, python(source)))
-    assert facts["default"] == ["rxe0", f"GID 1 (RoCE v2, {guest.address})", "eth0", 4096]
+    assert facts["default"] == ["rxe0", f"GID 1 (RoCE v2, {guest.address})", 4096]
     assert "GID index 9 is empty" in facts["gid"]
     assert "soft port 1 is down" in facts["down"]
     assert (facts["lab"], facts["rc"]) == (True, 2)

@@ -26,7 +26,7 @@ from lanebench.bench.host.python import module_command
 from lanebench.errors import LanebenchError, from_status
 from lanebench.tools.perftest.target import Target
 from lanebench.transports.library import registry
-from lanebench.units import KIB, MIB, format_bandwidth, format_time
+from lanebench.units import KIB, MIB, format_link_rate, format_time
 
 LANEBENCH = module_command("lanebench")
 TIMEOUT_S = 300
@@ -88,6 +88,7 @@ _GROUPS = (
             Row("send round trip, 8 B", "pingpong", "ib_send_lat", _CLOSE, "send", 2),
             Row("get, 8 B", "get", "ib_read_lat", _CLOSE, halves=1),
             Row("atomic", "atomic", "ib_atomic_lat", _CLOSE, halves=1),
+            Row("cas", "cas", "ib_atomic_lat -A CMP_AND_SWAP", _CLOSE, halves=1),
         ),
     ),
     (
@@ -124,7 +125,7 @@ class Comparison(msgspec.Struct):
 
     @property
     def detail(self) -> str:
-        form: Callable[[float], str] = format_time if self.unit == "ns" else format_bandwidth
+        form: Callable[[float], str] = format_time if self.unit == "ns" else format_link_rate
         ours, theirs = (form(statistics.median(side)) for side in (self.ours, self.theirs))
         return f"{ours} against {theirs}; ratios {min(self.ratios):.2f} to {max(self.ratios):.2f}"
 

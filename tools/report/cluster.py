@@ -19,7 +19,7 @@ from lanebench.bench.engine.analysis.wording import findings_of, terms_of
 from lanebench.bench.engine.record.figures import MAX, P50, P99, STAGES
 from lanebench.bench.engine.record.types import ClusterFacts, ClusterRank, Result
 from lanebench.tools.report import tables
-from lanebench.units import format_bandwidth, format_count, format_link_rate, format_time
+from lanebench.units import format_count, format_link_rate, format_time
 
 
 def elements(scope: Scope, result: Result, cluster: ClusterFacts) -> Iterator[Element]:
@@ -64,7 +64,7 @@ def _ranks(result: Result, cluster: ClusterFacts) -> Table:
         column("host", ranks, lambda each: each.host),
     ]
     figures = [
-        column("rate", ranks, lambda each: format_bandwidth(each.bytes_per_s)),
+        column("rate", ranks, lambda each: format_link_rate(each.bytes_per_s)),
         column("p99", ranks, lambda r: (p99 := tables.time(P99.of(r))) and p99 + THIN * thin),
         *(column(name, ranks, functools.partial(stage, name), 1) for name in STAGES),
         column("busy", ranks, lambda each: f"{each.busy_share:.0%}"),

@@ -19,6 +19,7 @@ from lanebench.bench.engine.analysis.wording import findings_of, terms_of
 from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.plan import catalogue
 from lanebench.bench.engine.record.figures import (
+    BANDWIDTH,
     BYTES,
     COPY_FLOOR,
     CPU,
@@ -36,7 +37,7 @@ from lanebench.bench.engine.record.others import HIDDEN
 from lanebench.bench.engine.record.types import Band, Result
 from lanebench.bench.engine.workload import by_latency
 from lanebench.settings import Role
-from lanebench.units import format_time
+from lanebench.units import format_gigabits, format_time
 
 #: The `id` of each result that broke a limit, with the name of the figure.
 Breaches = Collection[tuple[int, str]]
@@ -131,6 +132,12 @@ def _cell(figure: Figure, breaches: Breaches, result: Result) -> str | None:
     return text + THIN * doubts.thin(result, figure) + BROKEN * broken
 
 
+def _gigabits(figure: Figure, result: Result) -> str | None:
+    """Links are sold by their bits, so a rate between hosts is given in those too."""
+    value = figure.of(result)
+    return format_gigabits(value) if value is not None and result.placement == "remote" else None
+
+
 def _margin(figure: Figure, holder: Result | Band) -> str | None:
     share = doubts.margin(holder, figure.interval_key, figure.of(holder))
     return None if share is None else doubts.percent(share)
@@ -158,6 +165,8 @@ def figures(scope: Scope, limited: Collection[str], breaches: Breaches) -> Table
         ]
         if figure in (lead, P99):
             columns += [column("±", results, functools.partial(_margin, figure), spare)]
+        if figure.unit is BANDWIDTH:
+            columns += [column("Gb/s", results, functools.partial(_gigabits, figure), spare)]
         if figure is lead:
             columns += findings_of(first).columns(scope)
     if any(_path(each) not in (None, each.case.transport) for each in results):

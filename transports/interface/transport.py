@@ -50,6 +50,8 @@ class Capabilities:
     stage_notes: Mapping[str, str] = field(default_factory=dict)
     #: Whether a peer can read and write a region of memory directly; see region.py.
     regions: bool = field(default=False, kw_only=True)
+    #: Whether both ends of one channel can have a region, and each use the other's.
+    mutual_regions: bool = field(default=False, kw_only=True)
     #: False for a transport that has only regions. Its channel carries just what sets them up.
     messages: bool = field(default=True, kw_only=True)
     #: For messages above this it chooses a method by measuring, and again when the CPUs move.

@@ -1,7 +1,6 @@
 """RDMA devices as plain data, and why one cannot serve."""
 
 import ipaddress
-import socket
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -27,7 +26,6 @@ class Gid:
     index: int
     value: str
     kind: str
-    netdev: str | None = None
 
     @property
     def address(self) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
@@ -114,7 +112,6 @@ def _port(context: Any, name: str, number: int, attributes: Any, table: Sequence
             index=entry.gid_index,
             value=context.query_gid(number, entry.gid_index).gid,
             kind=_GID_KINDS[entry.gid_type],
-            netdev=_netdev(entry.ndev_ifindex),
         )
         for entry in table
         if entry.port_num == number
@@ -131,13 +128,6 @@ def _port(context: Any, name: str, number: int, attributes: Any, table: Sequence
         max_message_bytes=attributes.max_msg_sz,
         link=sysfs.link(name, number),
     )
-
-
-def _netdev(index: int) -> str | None:
-    try:
-        return socket.if_indextoname(index)
-    except OSError:
-        return None
 
 
 def refusal(device: Device, port: Port | None = None) -> tuple[str, str] | None:

@@ -84,15 +84,24 @@ class RegisteredRegion(Region):
 
 
 def meet(
-    connection: Connection, wire: Wire, options: Options, resources: contextlib.ExitStack
+    connection: Connection,
+    wire: Wire,
+    options: Options,
+    listening: bool,
+    resources: contextlib.ExitStack,
 ) -> RegionChannel | None:
-    """Before the channel starts. What it makes goes with `resources`."""
+    """Sets up each end's region, the listener's first, before the channel starts.
+
+    What it makes is destroyed with `resources`.
+    """
+    orders = None
     with connection.queues.explaining():
-        if isinstance(options.region, RegisteredRegion):
-            options.region.offer(connection, resources)
-        elif options.region_buffer is not None:
-            return _use_region(connection, wire, options.region_buffer, options, resources)
-    return None
+        for offering in (listening, not listening):
+            if offering and isinstance(options.region, RegisteredRegion):
+                options.region.offer(connection, resources)
+            elif not offering and options.region_buffer is not None:
+                orders = _use_region(connection, wire, options.region_buffer, options, resources)
+    return orders
 
 
 def _use_region(

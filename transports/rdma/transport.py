@@ -24,7 +24,9 @@ _AMPLE_SLOTS, _MOST_RING_BYTES = 16, 64 * MIB
 
 
 class Rdma(MeetingTransport):
-    capabilities = Capabilities(crosses_hosts=True, in_place=True, regions=True)
+    capabilities = Capabilities(
+        crosses_hosts=True, in_place=True, regions=True, mutual_regions=True
+    )
     settings = (*declared_in(Settings), "loop")
     protocol = "lanebench rdma 1"
 
@@ -69,7 +71,7 @@ class Rdma(MeetingTransport):
     def open(self, wire: Wire, options: Options, listening: bool, peer_sleeps: bool) -> Channel:
         with contextlib.ExitStack() as resources:
             connection = Connection(wire, options, resources)
-            orders = region.meet(connection, wire, options, resources)
+            orders = region.meet(connection, wire, options, listening, resources)
             return with_region(_open_data_path(connection, options, resources), orders)
 
 

@@ -37,7 +37,9 @@ FOLDER = "/dev/shm"
 
 class SharedMemory(MeetingTransport):
     # A sender must not fill the ring in the time that its sleeping peer takes to wake.
-    capabilities = Capabilities(in_place=True, regions=True, tunes_above_bytes=lib.SHORT_BYTES)
+    capabilities = Capabilities(
+        in_place=True, regions=True, mutual_regions=True, tunes_above_bytes=lib.SHORT_BYTES
+    )
     protocol = ring.PROTOCOL
     settings = ring.SETTINGS
     _one_user = True

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from lanebench.bench.engine.record.types import Result
 from lanebench.bench.engine.workload import by_latency
-from lanebench.units import format_bandwidth
+from lanebench.units import format_link_rate
 
 #: Two clocks may disagree a little, and headers make the true limit lower still.
 _IMPOSSIBLE = 1.02
@@ -22,7 +22,7 @@ def doubts(result: Result, link_bytes_per_s: float | None) -> Iterator[tuple[str
     # A program's bytes are those of both directions.
     if not (case.peer and rate) or case.layer.is_program:
         return
-    link = f"the link's {format_bandwidth(link_bytes_per_s)}" if link_bytes_per_s else "the link"
+    link = f"the link's {format_link_rate(link_bytes_per_s)}" if link_bytes_per_s else "the link"
     if link_bytes_per_s and rate > _IMPOSSIBLE * link_bytes_per_s:
         text = (
             f"the rate is above {link}, so the traffic did not cross it, or the card misreports "

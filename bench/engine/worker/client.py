@@ -104,9 +104,13 @@ class Client(Runner):
             self.meet(sender.marker)
         if probe:
             self.set_probe(probe)
-        measurement = runners.stamped(sender.time(limits, loop), probe)
+        measurement = runners.stamped(sender.time(limits, lambda: self.play(loop)), probe)
         self.set_probe(None)
         return Turn([measurement], [thread.measurement(0)] if thread else [])
+
+    def play(self, loop: Callable[[], None]) -> None:
+        """Runs the timed loop. A subclass can act here the moment that it ends."""
+        loop()
 
     def audit(self) -> None:
         channel, marker = self.channels[0], self._sender.marker

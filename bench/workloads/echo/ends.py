@@ -9,7 +9,8 @@ from lanebench.bench.engine.worker.runners import Post, Runner
 from lanebench.bench.engine.worker.scripts import Script, Service, Work
 from lanebench.bench.engine.worker.server import Server
 from lanebench.bench.workloads.echo.duplex import Follower, Leader
-from lanebench.bench.workloads.echo.workload import BIDIRECTIONAL, sizes_of
+from lanebench.bench.workloads.echo.workload import sizes_of
+from lanebench.bench.workloads.shared.bidirectional import BIDIRECTIONAL
 from lanebench.bench.workloads.shared.echo_service import echo_service
 from lanebench.bench.workloads.shared.service import REPLY_SIZE, ServerTime
 from lanebench.native.bindings import ffi, lib

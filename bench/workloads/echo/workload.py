@@ -3,25 +3,14 @@
 from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.passes import Manner
 from lanebench.bench.engine.workload import Input, Spec, Workload
+from lanebench.bench.workloads.shared.bidirectional import BIDIRECTIONAL, require_unpaced
 from lanebench.bench.workloads.shared.service import REPLY_SIZE, SERVER_TIME, ServerTime
-from lanebench.errors import ConfigurationError, UsageError
+from lanebench.errors import ConfigurationError
 from lanebench.native.bindings import lib
-from lanebench.settings import SWITCH, Role, Setting
 
 #: An open loop's requests in flight: enough to keep a distant server busy, yet no more work than
 #: it can soon finish when it has fallen behind.
 _LEAST_OPEN_DEPTH, _MOST_OPEN_DEPTH, _MOST_QUEUED_NS = 8, 256, 20_000_000
-
-
-BIDIRECTIONAL = Setting(
-    "bidirectional",
-    SWITCH,
-    "Stream both ways at once.",
-    "off",
-    role=Role.CASE,
-    many=False,
-    label=lambda both: "both ways" if both else "one way",
-)
 
 
 def sizes_of(case: Case) -> tuple[int, int]:
@@ -79,11 +68,7 @@ class Stream(Workload):
     implied_by = (BIDIRECTIONAL,)
 
     def settle(self, case: Case, given: Input) -> Case:
-        if case.get(BIDIRECTIONAL) and case.rate:
-            raise UsageError(
-                "--bidirectional streams flat out, and so has no --rate.",
-                "Leave one out. For paced messages both ways, use --workload pingpong.",
-            )
+        require_unpaced(case)
         fitting = _fitting_slots(case, case.size_bytes)
         slots = case.slots or (case.depth if case.depth > 1 else fitting)
         return case.replace(

@@ -22,7 +22,7 @@ from lanebench.bench.engine.record.types import ClusterFacts, Record, Result
 from lanebench.bench.workloads.links import suspects as links
 from lanebench.bench.workloads.links.pairs import ClusterPair, pairs_of, suspects_of
 from lanebench.bench.workloads.links.workload import ROUND_TRIP_BYTES
-from lanebench.units import format_bandwidth
+from lanebench.units import format_link_rate
 
 #: More ranks than this do not fit a terminal as figures, nor more cells than that as shades.
 _MOST_WRITTEN, _MOST_CELLS = 11, 64
@@ -34,7 +34,7 @@ _DEAD = "dead"
 
 class Findings(wording.Findings):
     def terms(self, result: Result) -> wording.Terms:
-        rate = format_bandwidth(result.bytes_per_s or 0)
+        rate = format_link_rate(result.bytes_per_s or 0)
         return wording.Terms(headline=f"{rate} on its slowest link")
 
     def answers(self, record: Record) -> Iterator[Line]:

@@ -1,1 +1,1 @@
-"""One-sided operations on the server's memory: `get`, `put` and `atomic`."""
+"""One-sided operations on the server's memory: `get`, `put`, `atomic` and `cas`."""

@@ -1,4 +1,4 @@
-"""The ends of `get`, `put` and `atomic`. Their scripts are those of native/workloads/reach.h."""
+"""The ends of `get`, `put`, `atomic` and `cas`. Their scripts are in native/workloads/reach.h."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,8 +7,9 @@ from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.passes import Pass
 from lanebench.bench.engine.worker.runners import Post, Runner
 from lanebench.bench.engine.worker.scripts import Work
-from lanebench.bench.engine.workload import spec_of
-from lanebench.bench.workloads.regions.workload import stride
+from lanebench.bench.workloads.regions.both_ways import MutualEnd
+from lanebench.bench.workloads.regions.workload import buffer_bytes, region_bytes, stride
+from lanebench.bench.workloads.shared.bidirectional import BIDIRECTIONAL
 from lanebench.bench.workloads.shared.region_ends import (
     DISTRUST,
     Holding,
@@ -26,15 +27,26 @@ _WORD_VALUES = 2**64
 
 
 def client(post: Post) -> Runner:
-    case = post.case
-    struct = _reach_struct(case, _KINDS[case.workload][0], post.index)
-    return RegionClient(post, _ReachScript(struct, spec_of(case).client_bytes))
+    if post.case.get(BIDIRECTIONAL):
+        return MutualEnd(post, _script(post), _holding(post), is_client=True)
+    return RegionClient(post, _script(post))
 
 
 def server(post: Post) -> Runner:
+    if post.case.get(BIDIRECTIONAL):
+        return MutualEnd(post, _script(post), _holding(post), is_client=False)
+    return RegionOwner(post, _holding(post))
+
+
+def _script(post: Post) -> RegionScript:
+    struct = _reach_struct(post.case, _KINDS[post.case.workload][0], post.index)
+    return _ReachScript(struct, buffer_bytes(post.case))
+
+
+def _holding(post: Post) -> Holding:
     op, holding = _KINDS[post.case.workload]
-    region = make_region(post.case.transport, post.host, spec_of(post.case).server_bytes, op)
-    return RegionOwner(post, holding(region, post.case))
+    region = make_region(post.case.transport, post.host, region_bytes(post.case), op)
+    return holding(region, post.case)
 
 
 def _reach_struct(case: Case, op: int, client: int = 0) -> Any:
@@ -64,14 +76,14 @@ def _filled(region: Region, case: Case) -> Holding:
 class _PutHolding(Holding):
     def __init__(self, region: Region, case: Case) -> None:
         super().__init__(region)
-        self._case, self._memory = case, ffi.from_buffer(region.memory)
-        lib.payload_fill(self._memory, len(region.memory), 0)
+        self._case = case
+        lib.payload_fill(ffi.from_buffer(region.memory), len(region.memory), 0)
 
     def verify(self, plan: Pass, statements: Sequence[Statement]) -> None:
         for client, first, end, _ in statements:
             script = _reach_struct(self._case, lib.REGION_PUT, client)
             script.script.thorough, script.script.omit = plan.manner.thorough, plan.manner.omit
-            if not lib.reach_puts_arrived(script, self._memory, first, end):
+            if not lib.reach_puts_arrived(script, ffi.from_buffer(self.region.memory), first, end):
                 raise CorruptError(f"the region lacks what client {client} put there.", DISTRUST)
 
 
@@ -80,6 +92,7 @@ class _Counter(Holding):
         super().__init__(region)
         self._word = region.memory.cast("Q")
         self._word[0] = self._before = 0
+        self._depth = case.depth
 
     def verify(self, plan: Pass, statements: Sequence[Statement]) -> None:
         """Between them, the additions must have found each value once."""
@@ -93,9 +106,24 @@ class _Counter(Holding):
             raise CorruptError("atomic additions returned values that cannot be.", DISTRUST)
 
 
+class _SwappedCounter(_Counter):
+    def verify(self, plan: Pass, statements: Sequence[Statement]) -> None:
+        """Between them, the swaps that succeeded must have stored each value once."""
+        before, after = self._before, self._word[0]
+        self._before = after
+        expected = (after - before) * (before + 1 + after) // 2
+        if after < before or (sum(each.fetched for each in statements) - expected) % _WORD_VALUES:
+            cause = f"the swaps that succeeded cannot have taken a word from {before} to {after}."
+            raise CorruptError(cause, DISTRUST)
+        # A client's first answer tells it the word's value, so its next request must succeed.
+        if after == before and any(each.end - each.first > self._depth for each in statements):
+            raise CorruptError("swaps failed although they expected the right value.", DISTRUST)
+
+
 #: For each workload: its operation, and what prepares and checks the server's region.
 _KINDS: dict[str, tuple[int, Callable[[Region, Case], Holding]]] = {
     "get": (lib.REGION_GET, _filled),
     "put": (lib.REGION_PUT, _PutHolding),
     "atomic": (lib.REGION_ADD, _Counter),
+    "cas": (lib.REGION_SWAP, _SwappedCounter),
 }

@@ -8,8 +8,8 @@ from lanebench.bench.engine.workload import Input, Warnings
 class Recording(recording.Recording):
     def warnings(self, case: Case, given: Input, l3_bytes: int | None) -> Warnings:
         text = (
-            "the owner leaves its region alone, so on shm what fits in the client's cache stays "
-            "there: this is no transfer between CPUs."
+            "a region's owner leaves it alone, so on shm what fits in the cache of the end that "
+            "uses it stays there: this is no transfer between CPUs."
         )
-        contended = case.workload == "atomic" and case.clients > 1
+        contended = case.workload in ("atomic", "cas") and case.clients > 1
         return [("own_cache", text)] if case.transport == "shm" and not contended else []

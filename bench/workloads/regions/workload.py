@@ -1,13 +1,15 @@
-"""The cases of `get`, `put` and `atomic`. The server owns a region, and sleeps while it is used."""
+"""The cases of `get`, `put`, `atomic` and `cas`, in which a client uses the server's region."""
 
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from lanebench.bench.engine.case import Case
+from lanebench.bench.engine.plan import needs
 from lanebench.bench.engine.workload import Input, Spec, Workload
+from lanebench.bench.workloads.shared.bidirectional import BIDIRECTIONAL, require_unpaced
 from lanebench.bench.workloads.shared.one_sided import require_regions, without_messages
+from lanebench.errors import InapplicableError, UsageError
 from lanebench.native.bindings import lib
-from lanebench.settings import Setting
 
 _LINE_BYTES, _WORD_BYTES = 64, 8
 
@@ -17,8 +19,17 @@ def stride(case: Case) -> int:
     return -(-max(case.size_bytes, 1) // _LINE_BYTES) * _LINE_BYTES
 
 
+def buffer_bytes(case: Case) -> int:
+    """The size of the buffer into which, or from which, one client moves its payloads."""
+    return case.depth * stride(case)
+
+
+def region_bytes(case: Case) -> int:
+    sizes = {"get": buffer_bytes(case) + stride(case), "put": case.clients * buffer_bytes(case)}
+    return sizes.get(case.workload, _WORD_BYTES)
+
+
 class _OneSided(Workload):
-    settings: ClassVar[tuple[Setting[Any], ...]] = (Case.size_bytes,)
     round_trips = True
 
     def settle(self, case: Case, given: Input) -> Case:
@@ -29,7 +40,8 @@ class _OneSided(Workload):
             message_bytes=int(lib.order_size(1)),
             wire_bytes=case.size_bytes,
             one_sided=True,
-            client_bytes=case.depth * stride(case),
+            client_bytes=buffer_bytes(case),
+            server_bytes=region_bytes(case),
             memory_flags="--size or --depth",
             overlaps=case.depth > 1,
         )
@@ -38,24 +50,51 @@ class _OneSided(Workload):
         require_regions(case)
 
 
-class Get(_OneSided):
-    def describe(self, case: Case) -> Spec:
-        return replace(super().describe(case), server_bytes=(case.depth + 1) * stride(case))
+class Transfer(_OneSided):
+    """`get` and `put`."""
 
+    settings = (Case.size_bytes, BIDIRECTIONAL)
 
-class Put(_OneSided):
+    def settle(self, case: Case, given: Input) -> Case:
+        require_unpaced(case)
+        if case.get(BIDIRECTIONAL) and case.clients > 1:
+            raise UsageError(
+                f"with --bidirectional, {case.workload} runs between one client and the server.",
+                "Leave out --clients. For more requests at once, raise --depth or --qps.",
+            )
+        return super().settle(case, given).replace(bidirectional=case.get(BIDIRECTIONAL) or None)
+
     def describe(self, case: Case) -> Spec:
         spec = super().describe(case)
-        return replace(spec, server_bytes=case.clients * spec.client_bytes)
+        if not case.get(BIDIRECTIONAL):
+            return spec
+        each_bytes = spec.client_bytes + spec.server_bytes
+        unsplit = "the two ends make their operations at the same time"
+        return replace(spec, client_bytes=each_bytes, server_bytes=each_bytes, unsplit=unsplit)
+
+    def check(self, case: Case) -> None:
+        super().check(case)
+        if case.get(BIDIRECTIONAL) and not needs.capabilities(case.transport).mutual_regions:
+            raise InapplicableError(
+                f"on {case.transport}, only one end of a channel can have a region.",
+                "Leave out --bidirectional, or use --transport shm or rdma.",
+            )
 
 
 class Atomic(_OneSided):
     """All the clients fetch and add on one word."""
 
-    settings = ()
+    #: The words that one operation puts on the wire: its operands, and what it found.
+    wire_words: ClassVar[int] = 2
 
     def settle(self, case: Case, given: Input) -> Case:
         return super().settle(case, given).replace(size_bytes=_WORD_BYTES)
 
     def describe(self, case: Case) -> Spec:
-        return replace(super().describe(case), server_bytes=_WORD_BYTES, wire_bytes=2 * _WORD_BYTES)
+        return replace(super().describe(case), wire_bytes=self.wire_words * _WORD_BYTES)
+
+
+class CompareAndSwap(Atomic):
+    """All the clients try to raise one word by 1, each from the value that it last saw there."""
+
+    wire_words = 3

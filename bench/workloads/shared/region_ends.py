@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.passes import Pass
 from lanebench.bench.engine.run.protocol import Measurement, Turn
 from lanebench.bench.engine.worker.client import Client
@@ -37,6 +38,17 @@ class Statement(NamedTuple):
     #: The sum of the values that its additions found, or what else its `Holding` is to check.
     fetched: int
 
+    def packed(self) -> bytes:
+        return _STATEMENT.pack(*self)
+
+    @classmethod
+    def read(cls, message: bytes, case: Case) -> "Statement":
+        if len(message) == _STATEMENT.size:
+            statement = cls(*_STATEMENT.unpack(message))
+            if statement.client < case.clients and statement.first <= statement.end:
+                return statement
+        raise wrong_payload()
+
 
 class Ordering(Script):
     """Its requests are orders, and its data lies in `near`."""
@@ -52,7 +64,7 @@ class RegionScript(Ordering):
     def __init__(self, struct: Any, near_bytes: int) -> None:
         super().__init__(struct)
         self.near = private_memory(near_bytes)
-        struct.near = self._pinned = ffi.from_buffer(self.near)
+        struct.near = ffi.from_buffer(self.near)
         lib.payload_fill(struct.near, near_bytes, 0)
 
 
@@ -85,6 +97,8 @@ class RegionClient(Client):
 
     def attach(self, connections: Sequence[Connection]) -> None:
         self._opener.attach(connections)
+        #: The ordinary channel, beside the one for orders.
+        self.channel = connections[0].channel
         super().attach(
             [replace(each, channel=instruments.orders_of(each.channel)) for each in connections]
         )
@@ -93,10 +107,13 @@ class RegionClient(Client):
         self._opener.meet()
 
     def run(self, plan: Pass) -> Turn:
-        turn, client = super().run(plan), self._sender.struct
-        statement = Statement(self._index, client.first, client.sent, self._script.fetched)
-        self._opener.channels[0].send(_STATEMENT.pack(*statement))
+        turn = super().run(plan)
+        self.channel.send(self.statement().packed())
         return turn
+
+    def statement(self) -> Statement:
+        client = self._sender.struct
+        return Statement(self._index, client.first, client.sent, self._script.fetched)
 
 
 class RegionOwner(Runner):
@@ -117,7 +134,7 @@ class RegionOwner(Runner):
         cpu_start_ns = time.process_time_ns()
         messages = self._await_statements()
         cpu_ns = time.process_time_ns() - cpu_start_ns
-        statements = list(map(self._read, messages))
+        statements = [Statement.read(message, self.case) for message in messages]
         self._holding.verify(plan, statements)
         requests = sum(each.end - each.first for each in statements)
         return Turn([], [Measurement(requests=requests, cpu_ns=cpu_ns)])
@@ -130,10 +147,3 @@ class RegionOwner(Runner):
                 messages.append(channel.recv(math.inf))
                 waiting.remove(channel)
         return messages
-
-    def _read(self, message: bytes) -> Statement:
-        if len(message) == _STATEMENT.size:
-            statement = Statement(*_STATEMENT.unpack(message))
-            if statement.client < self.case.clients and statement.first <= statement.end:
-                return statement
-        raise wrong_payload()

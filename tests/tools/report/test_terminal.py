@@ -137,3 +137,11 @@ def test_problems_go_to_standard_error(capsys, as_json):
     out, err = capsys.readouterr()
     assert (out, err.count("warning: CPU 1 is shared.")) == ("", 1)
     assert ("NOT met" in err, "timeout" in err) == (as_json, as_json)
+
+
+def test_a_rate_between_hosts_is_given_in_gigabits_too(shown):
+    stream = {"workload": "stream", "transport": "tcp", "bytes_per_s": 11.5e9}
+    assert re.search(
+        r"Gb/s .* 11.5 GB/s (\d% )?92 ", shown([made.result(**stream, placement="remote")])
+    )
+    assert "Gb/s" not in shown([made.result(**stream)])

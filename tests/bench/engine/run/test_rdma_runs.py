@@ -94,7 +94,7 @@ def signal_worker(guest, role, name):
 
 
 def test_messages_and_region_operations_are_measured_between_two_nodes(server):
-    workloads = ["pingpong", "stream", "get", "put", "atomic"]
+    workloads = ["pingpong", "stream", "get", "put", "atomic", "cas"]
     flags = ("--workload", ",".join(workloads), "-s", "5000", "-n", 20, "--wait", "block")
     found = results(start(server, *flags))
     assert [each["workload"] for each in found] == workloads
@@ -259,10 +259,10 @@ def test_the_timed_loops_carry_verified_payloads(server, flags, cases):
 
 
 @pytest.mark.full
-def test_two_clients_get_put_and_add(server):
-    flags = "--workload get,put,atomic -s 70000 --depth 3 --clients 2 --qps 2 -n 20"
+def test_two_clients_get_put_add_and_swap(server):
+    flags = "--workload get,put,atomic,cas -s 70000 --depth 3 --clients 2 --qps 2 -n 20"
     found = results(start(server, *flags.split()))
-    assert [(each["status"], each["trials"][0]["ops"]) for each in found] == [("ok", 40)] * 3
+    assert [(each["status"], each["trials"][0]["ops"]) for each in found] == [("ok", 40)] * 4
 
 
 @pytest.mark.full
@@ -274,10 +274,10 @@ def test_lookups_read_the_table(server):
 
 
 @pytest.mark.full
-def test_streams_run_both_ways(server):
+def test_streams_gets_and_puts_run_both_ways(server):
     flags = "--bidirectional -s 5000 -n 30 --slots 4 --verb write,read --loop native,python"
-    found = results(start(server, *flags.split()))
-    assert [each["trials"][0]["ops"] for each in found] == [60] * 4
+    found = results(start(server, "--workload", "stream,get,put", *flags.split()))
+    assert [each["trials"][0]["ops"] for each in found] == [60] * 8
     assert all(each["to_client_bytes_per_s"] > 0 for each in found)
 
 
