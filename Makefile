@@ -9,8 +9,9 @@ EXTRAS ?= test,lint
 JOBS ?= 2
 PYTEST := $(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadgroup --no-loadscope-reorder
 # `make check` leaves out these tests, which compile C or start torch, MPI, gRPC or a browser.
-SLOW := native/test_c.py native/test_model.py test_package.py transports/test_rpc* transports/engines \
-	bench/engine/run/test_serve.py bench/engine/worker/test_model.py \
+SLOW := native/test_c.py native/test_model.py test_package.py \
+	transports/test_rpc* transports/engines \
+	bench/engine/run/test_serve.py bench/engine/worker/test_model.py bench/workloads/test_devices.py \
 	bench/workloads/embeddings/test_bags.py bench/workloads/embeddings/test_stores.py \
 	tools/capture tools/report/test_report_command.py tools/test_cluster* tools/test_faults.py \
 	tools/test_lab* tools/test_launchers.py tools/test_perftest* tools/test_sweep*

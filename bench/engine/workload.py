@@ -84,6 +84,8 @@ class Spec:
     process_key: object = None
     #: Whether a cluster's worker must be a thread of its rank, because it calls MPI.
     resident: bool = False
+    #: Whether a cluster's worker gets all its rank's CPUs, because it has helper threads that spin.
+    unpinned: bool = False
     #: How the ends wait, unless they share a CPU or the user chooses.
     usual_wait: str = "spin"
 

@@ -141,7 +141,8 @@ class ClusterSite(Site):
         layout = self.layout
 
         def seat(role: str, end: Member) -> Seat:
-            own = (layout.cpus[end],) if end in layout.cpus else layout.offers[end.rank].cpus
+            pinned = end in layout.cpus and not spec_of(case).unpinned
+            own = (layout.cpus[end],) if pinned else layout.offers[end.rank].cpus
             return Seat(role, end.index, own, host=end.rank, resident=spec_of(case).resident)
 
         def link(worker: Member, server: Member) -> Pairing:

@@ -29,13 +29,15 @@ class Accelerator:
 
     def wait(self) -> None:
         """Until it has done all that it was given. The clock is read only after this."""
-        self._backend.synchronize()
+        # Each thread has its own current device, so one that has an index must be named.
+        self._backend.synchronize(*[self.device] * (self.device.index is not None))
 
     def require_memory(self, needed_bytes: int) -> None:
         """The plan has already checked the host's."""
         if not hasattr(self._backend, "mem_get_info"):
             return
-        if needed_bytes > (free_bytes := self._backend.mem_get_info(self.device)[0]):
+        # torch before 2.5 refuses a device that has no index, but takes None for the current one.
+        if needed_bytes > (free_bytes := self._backend.mem_get_info(self.device.index)[0]):
             raise OutOfMemoryError(
                 f"the tables need {format_size(needed_bytes)} on {self.name}, and "
                 f"{format_size(free_bytes)} are free.",

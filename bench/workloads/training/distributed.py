@@ -24,11 +24,9 @@ class Distributed(Reducer):
     """The cases of a process share its one group. Worker 0 has the store at which they meet."""
 
     def __init__(self, post: Post) -> None:
-        self._device = _device_for(post.case.transport, post.index)
+        _require_backend(post.case.transport)
         super().__init__(post)
         self._index, self._host = post.index, post.host
-        self._tensor = torch.empty(self.count, dtype=torch.float32, device=self._device)
-        self._vote = torch.zeros(1, dtype=torch.int32, device=self._device)
         # Left to itself, the store would listen on every interface.
         family = socket.AF_INET6 if ":" in post.host else socket.AF_INET
         self._door = socket.create_server((post.host, 0), family=family)
@@ -36,8 +34,13 @@ class Distributed(Reducer):
 
     def form_group(self, addresses: Sequence[str]) -> None:
         with self._door:
-            if self._device.type == "cuda":
+            self._device = torch.device("cpu")
+            if self.case.transport == "nccl":
+                place = place_on_host(addresses, self._index)
+                self._device = torch.device("cuda", place % torch.cuda.device_count())
                 torch.cuda.set_device(self._device)
+            self._tensor = torch.empty(self.count, dtype=torch.float32, device=self._device)
+            self._vote = torch.zeros(1, dtype=torch.int32, device=self._device)
             if distributed.is_initialized():
                 return
             for name, own in psutil.net_if_addrs().items():
@@ -47,6 +50,7 @@ class Distributed(Reducer):
                 *split_host_port(addresses[0]),
                 is_master=not self._index,
                 master_listen_fd=None if self._index else self._door.detach(),
+                use_libuv=False,  # In torch 2.4 to 2.7, the libuv store refuses a listening socket.
             )
         distributed.init_process_group(
             self.case.transport,
@@ -81,14 +85,17 @@ class Distributed(Reducer):
         return bool(self._vote.item())
 
 
-def _device_for(backend: str, index: int) -> "torch.device":
+def place_on_host(addresses: Sequence[str], index: int) -> int:
+    """How many of the workers before this one are on its host."""
+    hosts = [split_host_port(address)[0] for address in addresses]
+    return hosts[:index].count(hosts[index])
+
+
+def _require_backend(backend: str) -> None:
     if not (distributed.is_available() and getattr(distributed, f"is_{backend}_available")()):
         raise UnavailableError(
             f"this build of torch has no {backend}.",
             "Install one that has, or use --collective mpi.",
         )
-    if backend == "gloo":
-        return torch.device("cpu")
-    if not torch.cuda.is_available():
+    if backend == "nccl" and not torch.cuda.is_available():
         raise UnavailableError("nccl needs a GPU, and torch sees none.", "Use --collective gloo.")
-    return torch.device("cuda", index % torch.cuda.device_count())

@@ -97,6 +97,8 @@ class AllReduce(Workload):
             memory_flags="--model-size",
             process_key=case[COLLECTIVE],
             resident=case[COLLECTIVE] == MPI,
+            # NCCL's proxy thread drives the network, and would have to share a worker's one CPU.
+            unpinned=case[COLLECTIVE] == "nccl",
             all_take_part=True,
             in_lockstep=True,
             unsplit="a collective is timed as a whole",

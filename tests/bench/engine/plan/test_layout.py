@@ -60,3 +60,14 @@ def test_a_binding_is_told_from_a_small_host(cpus, machine_cpus, one_core, said)
     given = Given({"workers": 1, "colocate": True}, known_settings())
     warnings = ClusterSite(given, lay_out(Headcount(1, 1, True, None), [rank])).warnings([])
     assert [said in text for _, text in warnings] == [True] * bool(said)
+
+
+@pytest.mark.parametrize(
+    ("collective", "cpus"), [("gloo", [(0,), (1,)]), ("nccl", [(0, 1, 2)] * 2)]
+)
+def test_only_nccls_workers_get_all_their_ranks_cpus(collective, cpus):
+    layout = lay_out(Headcount(2, 0, False, None), [offer("a", cpus=(0, 1, 2))] * 2)
+    given = {"workload": "allreduce", "collective": collective, "workers": 2, "model_size": 64}
+    site = ClusterSite(Given(given, known_settings()), layout)
+    (case,) = make_plan(site).cases
+    assert [seat.cpus for seat in site.cast(case).seats] == cpus
