@@ -1,7 +1,7 @@
 """Settings as flags, for the commands that take them, and their topics in --help."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -9,6 +9,7 @@ import typer
 from typer.core import TyperArgument, TyperCommand
 
 from lanebench.errors import UsageError
+from lanebench.tools import short_help
 from lanebench.tools.perftest.pointers import POINTERS
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ _TOPICS = {
     "The model layer": "prefetch accelerator",
     "Traces": "trace speed coalesce size_column reply_column time_column server_time_column "
     "count_column header time_unit bytes_per_unit",
+    "Broadcasts": "readers slow_reader",
     "KV caches": "bytes_per_token fragment pool_size block_tokens",
     "Summing gradients": "model_size partition_size collective layer_sizes forward_time "
     "backward_time schedule",
@@ -55,16 +57,23 @@ Job = Annotated[
 Json = Annotated[
     bool, typer.Option("--json", help="Print the record, and nothing else.", rich_help_panel=OUTPUT)
 ]
+Details = Annotated[
+    bool,
+    typer.Option("--details", help="Print every figure and warning.", rich_help_panel=OUTPUT),
+]
 
 
 class Command(TyperCommand):
     """Lists flags under their `rich_help_panel`, which typer's plain help ignores."""
 
+    def listed(self, ctx: Any) -> list[Any]:
+        return list(self.get_params(ctx))
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
         sections: dict[str, list[tuple[str, str]]] = {
             heading: [] for heading in ("Arguments", *_TOPICS, "Options")
         }
-        for each in self.get_params(ctx):
+        for each in self.listed(ctx):
             if isinstance(each, TyperArgument):
                 if each.help:
                     sections["Arguments"].append((str(each.metavar or each.name), each.help))
@@ -77,11 +86,36 @@ class Command(TyperCommand):
 
 
 class MeasuringCommand(Command):
-    """Answers a flag of perftest's that it lacks with the way to do the same here."""
+    """Its --help is short, and it answers a flag of perftest's with the way to do the same here."""
+
+    #: The command line, from which --help learns whose flags are wanted.
+    _words: Sequence[str] = ()
+
+    def listed(self, ctx: Any) -> list[Any]:
+        if short_help.EVERYTHING in self._words:
+            return super().listed(ctx)
+        shown = short_help.shown(short_help.page_of(ctx.command_path), self._words)
+        hidden = {f"{name}_" for name in _TOPIC_OF.keys() - shown}  # a plug-in's flags stay
+        return [each for each in self.params if each.name not in hidden]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        if short_help.EVERYTHING in self._words:
+            return super().format_options(ctx, formatter)
+        with formatter.section("Examples"):
+            for example in short_help.page_of(ctx.command_path).examples:
+                formatter.write(f"  lanebench {example}\n")
+        listed = self.listed(ctx)
+        rows = (each.get_help_record(ctx) for each in listed if not isinstance(each, TyperArgument))
+        with formatter.section("Flags"):
+            formatter.write_dl(list(filter(None, rows)))
+        with formatter.section("More help"):
+            formatter.write_dl(short_help.MORE)
+        return None
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        self._words = tuple(args)
         try:
-            return super().parse_args(ctx, args)
+            return super().parse_args(ctx, ["--help"] if short_help.EVERYTHING in args else args)
         except Exception as error:  # typer does not export the class of an unknown option's error
             flag = getattr(error, "option_name", "")
             ours = {name for each in self.params for name in each.opts}

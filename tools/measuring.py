@@ -22,7 +22,7 @@ from lanebench.units import printable
 _SAY_EVERY_S, _DRAW_EVERY_S = 10, 0.5
 
 
-def carry_out(run: Run, as_json: bool) -> int:
+def carry_out(run: Run, as_json: bool, details: bool) -> int:
     """Measure, print what there is even after Ctrl-C, and return the exit status."""
     interrupted = False
     _on_stop(_interrupt)
@@ -34,7 +34,7 @@ def carry_out(run: Run, as_json: bool) -> int:
     except KeyboardInterrupt:
         _on_stop(signal.SIG_IGN)  # which, unlike a handler, lasts through Python's exit
         interrupted = True
-    present(record := run.record(), as_json)
+    present(record := run.record(), as_json, details)
     try:
         if record.comparisons and run.folder:
             text = markdown.render(variants.for_pull_request(record))
@@ -59,13 +59,13 @@ def carry_out(run: Run, as_json: bool) -> int:
     return exits.BAD_USAGE if variants.with_gate(record, NOT_JUDGED) else 0
 
 
-def present(record: Record, as_json: bool) -> None:
+def present(record: Record, as_json: bool, details: bool) -> None:
     if as_json:
         print(json.dumps(record.to_json()))
     else:
-        terminal.show(record)
+        terminal.show(record, details)
     sys.stdout.flush()
-    terminal.show_problems(record, as_json)
+    terminal.show_problems(record, as_json, details)
 
 
 def _interrupt(number: int, frame: object) -> None:

@@ -30,7 +30,9 @@ _RESULTS = Path("results")
 _MOST_LISTED = 12
 
 
-def carry_out(given: Given, resume: bool, dry_run: bool, sysfs: Path | None, as_json: bool) -> int:
+def carry_out(
+    given: Given, resume: bool, dry_run: bool, sysfs: Path | None, as_json: bool, details: bool
+) -> int:
     folder, earlier = _earlier(given) if resume else (None, None)
     if earlier:
         given = Given({**(earlier.sweep or {}), **given.raw}, given.known)
@@ -56,7 +58,7 @@ def carry_out(given: Given, resume: bool, dry_run: bool, sysfs: Path | None, as_
         else:
             run.claim_folder()
         print(_summary(outline), file=sys.stderr, flush=True)
-        status = measuring.carry_out(run, as_json)
+        status = measuring.carry_out(run, as_json, details)
     if status == exits.INTERRUPTED and run.folder:
         where = shlex.quote(str(run.folder.path))
         print(f"To finish it: lanebench sweep --resume --out {where}", file=sys.stderr)

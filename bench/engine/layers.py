@@ -13,6 +13,8 @@ class Layer:
     unit: str
     #: What it measures, as a report says it.
     about: str
+    #: Where an answer says that the work was done.
+    where: str = "between two processes"
     #: What its stages are parts of.
     operation: str = "the round trip"
     #: Without a lane there is one process, on the server's CPUs.
@@ -54,6 +56,7 @@ STORAGE = Layer(
     "storage",
     "keys",
     about="The store alone, with no transport.",
+    where="in the store alone",
     operation="a batch",
     has_lane=False,
     fixed=_ONE_AT_A_TIME | ALONE | {"loop": "native"},
@@ -63,6 +66,7 @@ PS = Layer(
     "ps",
     "keys",
     about="A server's work behind a transport: adds dispatch, serialisation and copies.",
+    where="through a server",
     below=STORAGE,
     same_below=("server_threads",),
     near_below=("server_cpus", "peer", "memory", "think_time_s", "inject"),
@@ -74,6 +78,7 @@ MODEL = Layer(
     "model",
     "rows",
     about="A whole training step: adds ID preparation, pooling, backward, the update and Python.",
+    where="in a training step",
     operation="the step",
     is_program=True,
     duration_s=0.5,

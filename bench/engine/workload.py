@@ -132,6 +132,8 @@ class Pace(NamedTuple):
 class Workload:
     """It turns the user's settings into cases. Its methods are called in the order given here."""
 
+    #: What an answer calls it, after "For". If this is empty, its name is used.
+    title: ClassVar[str] = ""
     layers: ClassVar[tuple[Layer, ...]] = (TRANSPORT,)
     #: The settings that all its cases have, beside the engine's.
     settings: ClassVar[tuple[Setting[Any], ...]] = ()

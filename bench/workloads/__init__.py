@@ -7,8 +7,8 @@ imply several workloads, the one that is listed last is chosen.
 NAMES = {
     "pingpong": "echo:PingPong",
     "stream": "echo:Stream",
-    "get": "regions:Transfer",
-    "put": "regions:Transfer",
+    "get": "regions:Get",
+    "put": "regions:Put",
     "atomic": "regions:Atomic",
     "cas": "regions:CompareAndSwap",
     "lookup": "embeddings:Lookup",

@@ -24,6 +24,7 @@ def lanes(result):
 
 def test_every_workload_gives_figures_that_add_up(tmp_path):
     flags = "--workers 2 --servers 2 --workload pushpull,lookup,update --model-size 1MB --rows 999"
+    flags += " --details"
     results, done = measure(4, f"{flags} --store dense,hash --link-bandwidth 1GB/s", tmp_path)
     assert len(results) == done.stdout.count("goodput ") == 5
     for result in results:

@@ -38,7 +38,7 @@ def test_a_dead_link_is_a_cell_with_its_cause(hosts, tmp_path):
     live = [each for ranks, each in pairs.items() if ranks not in dead]
     assert result["bytes_per_s"] == min(each["bytes_per_s"] for each in live)
     assert result["latency_ns"]["p50"] == max(each["latency_ns"]["p50"] for each in live)
-    assert "NOT met" in done.stdout and "dead!" in done.stdout
+    assert "NOT met" in done.stdout and "is dead" in " ".join(done.stdout.split())
 
 
 @pytest.mark.full

@@ -11,10 +11,12 @@ from lanebench.tools import commands
 from lanebench.tools.cli import COMMANDS
 from lanebench.tools.perftest.pointers import POINTERS
 
+MEASURING = ("run", "sweep", "cluster", "lab run")
 
-def sections(command):
+
+def sections(command, flag="--help"):
     """The flags, arguments or commands under each heading."""
-    done = lanebench(*command.split(), "--help")
+    done = lanebench(*command.split(), flag)
     assert done.returncode == 0, done.stderr
     return {
         heading: re.findall(r"^  (?:-\w, )?(\S+)", body, re.MULTILINE)
@@ -34,13 +36,26 @@ def test_every_command_has_a_topic_and_a_whole_summary():
     ["run", "sweep", "cluster", "perftest", "lab run", "estimate gather", "estimate table"],
 )
 def test_every_flag_of_a_long_help_has_a_topic(command):
-    found = sections(command)
+    found = sections(command, "--help-all" if command in MEASURING else "--help")
     assert found["Options"] == ["--help"]
     assert "Plug-ins" not in found
 
 
+@pytest.mark.parametrize("command", MEASURING)
+def test_help_is_short_and_has_examples(command):
+    found = sections(command)
+    assert 5 < len(found["Flags"]) <= 14 and "--details" in found["Flags"]
+    assert found["Examples"] and "--help-all" in found["More help"]
+
+
+def test_help_adds_the_flags_of_the_workload_or_transport_that_is_named():
+    usual = set(sections("run")["Flags"])
+    added = set(sections("run --workload=kvcache --transport rdma")["Flags"]) - usual
+    assert {"--fragment", "--coalesce", "--gid-index"} <= added and "--rows" not in added
+
+
 def test_no_setting_is_left_out():
-    listed = {flag for flags in sections("run").values() for flag in flags}
+    listed = {flag for flags in sections("run", "--help-all").values() for flag in flags}
     assert {each.flag for each in catalogue.of_run().values()} <= listed
 
 

@@ -107,7 +107,7 @@ def test_slurm_needs_to_be_told_which_mpi(slurm, tmp_path):
     done = finish(command([*slurm, "srun"], SMALL, tmp_path))
     assert (done.returncode, done.stderr.count("--mpi=pmi2")) == (2, 1)
     done = finish(command([*slurm, "srun", "--mpi=pmi2"], SMALL, tmp_path))
-    assert done.returncode == 0 and "goodput" in done.stdout, done.stderr
+    assert done.returncode == 0 and "B/s" in done.stdout, done.stderr
     assert saved(tmp_path)["command"].startswith("srun --mpi=pmi2 -n 2 lanebench cluster")
 
 

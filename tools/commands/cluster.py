@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from lanebench.bench.engine.plan.cluster import known_settings
-from lanebench.tools.flags import Command, Json, typed, with_settings
+from lanebench.tools.flags import Details, Json, MeasuringCommand, typed, with_settings
 from lanebench.units import printable
 
 if TYPE_CHECKING:
@@ -17,23 +17,23 @@ if TYPE_CHECKING:
 
 
 def register(app: typer.Typer) -> None:
-    app.command(cls=Command)(cluster)
+    app.command(cls=MeasuringCommand)(cluster)
 
 
 @with_settings(known_settings())
-def cluster(as_json: Json = False, **flags: object) -> None:
-    """Measure workers and parameter servers on many hosts. Start it with mpiexec or srun:
+def cluster(as_json: Json = False, details: Details = False, **flags: object) -> None:
+    """Measure workers and parameter servers on many hosts.
 
-    mpiexec -n 4 lanebench cluster --workers 2 --servers 2
+    Start it with mpiexec or srun, one rank for each worker and server: mpiexec -n 4 lanebench ...
     """
     from lanebench.bench.engine.plan.given import Given
     from lanebench.bench.engine.run.ranks import take_part
 
     read = functools.partial(Given, typed(flags), known_settings())
-    raise typer.Exit(take_part(read, functools.partial(_conduct, as_json)))
+    raise typer.Exit(take_part(read, functools.partial(_conduct, as_json, details)))
 
 
-def _conduct(as_json: bool, ranks: "Ranks") -> int:
+def _conduct(as_json: bool, details: bool, ranks: "Ranks") -> int:
     from lanebench.bench.engine.cluster import ClusterRun
     from lanebench.bench.engine.run.starters import starter
     from lanebench.errors import LanebenchError
@@ -55,4 +55,4 @@ def _conduct(as_json: bool, ranks: "Ranks") -> int:
             f"lanebench report {shlex.quote(out)}"
         )
         print(printable(text), file=sys.stderr, flush=True)
-    return carry_out(this, as_json)
+    return carry_out(this, as_json, details)

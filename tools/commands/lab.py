@@ -11,6 +11,7 @@ import typer
 from lanebench.tools.flags import (
     LAB,
     Command,
+    Details,
     Job,
     Json,
     MeasuringCommand,
@@ -65,6 +66,7 @@ def run(
     accel: Accel = "tcg",
     driver: Driver = "rxe",
     as_json: Json = False,
+    details: Details = False,
     **flags: object,
 ) -> None:
     """Serve in one guest, run in the other, and bring the record back.
@@ -83,7 +85,7 @@ def run(
     except KeyboardInterrupt:
         status = exits.INTERRUPTED
     if this.record.results:
-        measuring.present(this.record, as_json)
+        measuring.present(this.record, as_json, details)
         print(f"The record is in {this.folder.path}", file=sys.stderr)
     raise typer.Exit(status)
 

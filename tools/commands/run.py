@@ -4,7 +4,7 @@ import contextlib
 
 import typer
 
-from lanebench.tools.flags import Job, Json, MeasuringCommand, of_run, typed, with_settings
+from lanebench.tools.flags import Details, Job, Json, MeasuringCommand, of_run, typed, with_settings
 
 
 def register(app: typer.Typer) -> None:
@@ -12,10 +12,11 @@ def register(app: typer.Typer) -> None:
 
 
 @with_settings(of_run())
-def run(job: Job = None, as_json: Json = False, **flags: object) -> None:
+def run(job: Job = None, as_json: Json = False, details: Details = False, **flags: object) -> None:
     """Measure transports side by side, and show where the time goes.
 
     Flags that name a case take comma-separated lists, and every combination is measured.
+    JOB.toml can hold the settings, named as the flags are. Flags win.
     """
     from lanebench.bench.engine.driver import Run, launcher_for
     from lanebench.bench.engine.plan.given import Given
@@ -27,4 +28,4 @@ def run(job: Job = None, as_json: Json = False, **flags: object) -> None:
     with contextlib.closing(launcher_for(given)) as launcher:
         this = Run(make_plan(Site(given)), given.command_line("run"), launcher)
         this.claim_folder()
-        raise typer.Exit(carry_out(this, as_json))
+        raise typer.Exit(carry_out(this, as_json, details))

@@ -8,7 +8,16 @@ import typer
 from lanebench.bench.engine.plan.given import Given
 from lanebench.bench.engine.plan.sweep import PAIRS
 from lanebench.errors import UsageError
-from lanebench.tools.flags import SWEEP, Job, Json, MeasuringCommand, of_run, typed, with_settings
+from lanebench.tools.flags import (
+    SWEEP,
+    Details,
+    Job,
+    Json,
+    MeasuringCommand,
+    of_run,
+    typed,
+    with_settings,
+)
 
 DryRun = Annotated[
     bool,
@@ -43,6 +52,7 @@ def sweep(
     sysfs: Sysfs = None,
     resume: Resume = False,
     as_json: Json = False,
+    details: Details = False,
     **flags: object,
 ) -> None:
     """Measure across CPU placements, and say where to pin client and server.
@@ -58,4 +68,4 @@ def sweep(
     if resume and job and (job.is_dir() or job.name == "run.json"):
         raw["out"], job = str(job if job.is_dir() else job.parent), None
     given = Given(raw, {PAIRS.name: PAIRS, **of_run(*_NOT_SWEPT)}, job)
-    raise typer.Exit(sweeping.carry_out(given, resume, dry_run, sysfs, as_json))
+    raise typer.Exit(sweeping.carry_out(given, resume, dry_run, sysfs, as_json, details))

@@ -1,12 +1,13 @@
 """The charts of one layer and workload, as data. Of a large run they draw a selection."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from lanebench.bench.engine.analysis import advice, curves, doubts, names, ranking, verdicts
 from lanebench.bench.engine.analysis.curves import MOST_LINES, Panel
 from lanebench.bench.engine.analysis.elements import (
+    STAGE_WORDS,
     THIN,
     Axis,
     Bar,
@@ -150,7 +151,7 @@ def _percentiles(scope: Scope, most: int) -> Iterator[Plot]:
     for group in (groups[:1] + groups[1:][-1:])[:most]:
         yield Plot(
             f"Latency percentiles at {names.case_name(group[0], keys)}",
-            "Of every operation in all trials. A percentile with too few of them is left out.",
+            "A percentile that rests on too few operations is left out.",
             Axis("percentile", lambda x: marks[round(x)]),
             Axis("latency", format_time),
             {names.lane_name(result, within): _curve(result) for result in group[:MOST_LINES]},
@@ -159,16 +160,18 @@ def _percentiles(scope: Scope, most: int) -> Iterator[Plot]:
 
 
 def _curve(result: Result) -> list[Point]:
+    """Where the table has a percentile, the chart has that very figure."""
     latency = result.latency_ns
-    known: Mapping[float, float | None] = {
-        **{50: latency.p50, 99: latency.p99, 99.9: latency.p999},
-        **dict(result.percentiles_ns),
-        100: latency.max,
-    }
+    known = {50: latency.p50, 99: latency.p99, 99.9: latency.p999, 100: latency.max}
+    for at, time_ns in result.percentiles_ns:
+        below = (it for percent, it in known.items() if it and percent < at)
+        above = (it for percent, it in known.items() if it and percent > at)
+        if at not in known and max(below, default=0) <= time_ns <= min(above, default=math.inf):
+            known[at] = time_ns
     return [
-        Point(x, time_ns)
+        Point(x, shown_ns)
         for at, x in _PERCENTS.items()
-        if (time_ns := known.get(at))
+        if (shown_ns := known.get(at))
         and (at == 100 or not doubts.thin(result, replace(P999, least_ops=x)))
     ]
 
@@ -209,26 +212,24 @@ def _against_limits(scope: Scope, figure: Figure, limits: Limits) -> Iterator[Ba
     yield Bars(title, caption, bars, limits=[limit / scale for limit in marked.values()])
 
 
-def of_stages(scope: Scope) -> Iterator[Bars]:
-    results = [
-        each for each in advice.representatives(scope.results) if len(advice.shares(each)) > 1
-    ]
-    if not results:
+def of_stages(scope: Scope, results: Sequence[Result]) -> Iterator[Bars]:
+    """Each bar gives shares and no total, since stages add up to the mean and not to the median."""
+    if not (results := [each for each in results if len(advice.shares(each)) > 1]):
         return
 
     def bar(result: Result) -> Bar:
-        split = advice.split(result)
         pieces = [
-            Piece(part, share, format_time(split[part]), advice.faint(result, part))
+            Piece(part, share, f"{share:.0%}", advice.faint(result, part))
             for part, share in advice.shares(result).items()
         ]
-        return Bar(_name(scope, result), pieces, format_time(sum(split.values())))
+        largest = max(pieces, key=lambda each: each.share)
+        said = f"{largest.text} {STAGE_WORDS.get(largest.kind, largest.kind)}"
+        return Bar(_name(scope, result), pieces, said)
 
     bars = list(map(bar, _some(results)))
     pieces = [piece for each in bars for piece in each.pieces]
-    caption = f"Shares of {advice.whole(results[0])}, with the sum on the right."
-    caption += " Pale stages cannot be told from zero." * any(each.faint for each in pieces)
-    caption += " Some do not add up: see below." * (not all(map(advice.adds_up, results)))
+    caption = "Some parts do not add up to the whole, so read these with care."
+    caption *= not all(map(advice.adds_up, results))
     legend = list(dict.fromkeys(piece.kind for piece in pieces))
     yield Bars("Where the time goes", caption + _MORE * (len(bars) < len(results)), bars, legend)
 

@@ -5,6 +5,9 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
 from lanebench.bench.engine.analysis.elements import (
+    STAGE_WORDS,
+    Bar,
+    Bars,
     Element,
     Heading,
     Line,
@@ -49,10 +52,18 @@ def _paragraphs(element: Element) -> Iterator[str]:
             yield conditions and f"Conditions: {escape(conditions)}."
         case Note(text):
             yield escape(text)
+        case Bars(title, caption, bars):
+            yield f"#### {escape(title)}"
+            yield "\n".join(_bullet(Line(_shares(each), tag=each.name)) for each in bars)
+            yield escape(caption)
         case Table():
             yield element.title and f"#### {escape(element.title)}"
             yield table(element.heads, element.rows, len(element.names))
             yield escape(element.note)
+
+
+def _shares(bar: Bar) -> str:
+    return ", ".join(f"{it.text} {STAGE_WORDS.get(it.kind, it.kind)}" for it in bar.pieces)
 
 
 def _bullet(line: Line) -> str:

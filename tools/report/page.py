@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import jinja2
 
-from lanebench.bench.engine.analysis.elements import Chart, Outline, Plot
+from lanebench.bench.engine.analysis.elements import STAGE_WORDS, Chart, Outline, Plot
 from lanebench.units import printable
 
 #: Of the whole page, so that a huge record renders in seconds.
@@ -33,6 +33,7 @@ def render(outline: Outline, with_plots: bool = True) -> str:
         "kind": lambda element: type(element).__name__,
         "has_room": has_room,
         "svg": _svg,
+        "in_words": lambda kind: STAGE_WORDS.get(kind, kind),
     }
     template = pages.get_template("page.html")
     return printable(template.render(outline=outline, with_plots=with_plots))

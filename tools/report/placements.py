@@ -28,18 +28,25 @@ from lanebench.tools.report import tables
 #: The least factor that the shades span, so that noise does not look like structure.
 _LEAST_SPAN = 1.5
 _MOST_CELLS = 64
+_MEANINGS = {
+    "same-cpu": "one CPU for both ends",
+    "smt": "two threads of one core",
+    "shared-l3": "two cores under one cache",
+    "same-numa": "two caches beside the same memory",
+    "same-socket": "two memory nodes of one socket",
+}
 
 
 def elements(advice: Recommendation) -> Iterator[Element]:
     results = [result for standing in advice.standings for result in standing.results]
     yield Heading(f"{advice.scope}, {advice.best.case.layer} layer")
-    yield _classes(advice)
+    yield classes(advice, (P99, CPU, FLOOR))
     yield Gallery([_bars(advice)] if advice.standings[1:] else [])
     if names.varying(results, ["cpus"]):
         yield _heat(results)
 
 
-def _classes(advice: Recommendation) -> Table:
+def classes(advice: Recommendation, others: Sequence[Figure]) -> Table:
     standings, best = advice.standings, advice.best
 
     def middle(figure: Figure) -> Column:
@@ -70,12 +77,14 @@ def _classes(advice: Recommendation) -> Table:
     figures = [
         middle(best.headline),
         column("time", standings, against),
-        *map(middle, (P99, CPU, FLOOR)),
+        *map(middle, others),
         column("pairs", standings, lambda standing: f"{len(standing.results):,}"),
         column("pages on", firsts, nodes),
     ]
-    notes = ["Figures are the median of a class's pairs."]
-    notes += ["A level class cannot be told from the best."] * (not advice.clear)
+    met = dict.fromkeys(each.placement or "" for each in firsts)
+    notes = [f"{name} is {_MEANINGS[name]}." for name in met if name in _MEANINGS]
+    notes += ["Each figure is the median over the pairs of CPUs of that kind."]
+    notes += ["Level means that it cannot be told from the best."] * (not advice.clear)
     return tables.table(naming, figures, notes=notes)
 
 

@@ -124,7 +124,7 @@ def head(figure: Figure, result: Result) -> str:
     return own.get(figure, figure.name.replace("_per_", "/").replace("_", " "))
 
 
-def _cell(figure: Figure, breaches: Breaches, result: Result) -> str | None:
+def cell_of(figure: Figure, breaches: Breaches, result: Result) -> str | None:
     if (value := figure.of(result)) is None:
         return None
     text = names.ratio(value) if figure is RETENTION else figure.unit.format(value)
@@ -132,13 +132,13 @@ def _cell(figure: Figure, breaches: Breaches, result: Result) -> str | None:
     return text + THIN * doubts.thin(result, figure) + BROKEN * broken
 
 
-def _gigabits(figure: Figure, result: Result) -> str | None:
+def gigabits_of(figure: Figure, result: Result) -> str | None:
     """Links are sold by their bits, so a rate between hosts is given in those too."""
     value = figure.of(result)
     return format_gigabits(value) if value is not None and result.placement == "remote" else None
 
 
-def _margin(figure: Figure, holder: Result | Band) -> str | None:
+def margin_of(figure: Figure, holder: Result | Band) -> str | None:
     share = doubts.margin(holder, figure.interval_key, figure.of(holder))
     return None if share is None else doubts.percent(share)
 
@@ -161,17 +161,23 @@ def figures(scope: Scope, limited: Collection[str], breaches: Breaches) -> Table
         needed = needed or (figure is OPS and bool(first.case.rate))
         spare = 0 if needed else 1 if figure in (P50, P99, CPU) else 2
         columns += [
-            column(head(figure, first), results, functools.partial(_cell, figure, breaches), spare)
+            column(
+                head(figure, first), results, functools.partial(cell_of, figure, breaches), spare
+            )
         ]
         if figure in (lead, P99):
-            columns += [column("±", results, functools.partial(_margin, figure), spare)]
+            columns += [column("±", results, functools.partial(margin_of, figure), spare)]
         if figure.unit is BANDWIDTH:
-            columns += [column("Gb/s", results, functools.partial(_gigabits, figure), spare)]
+            columns += [column("Gb/s", results, functools.partial(gigabits_of, figure), spare)]
         if figure is lead:
             columns += findings_of(first).columns(scope)
-    if any(_path(each) not in (None, each.case.transport) for each in results):
-        columns += [column("path", results, _path)]
-    return table(_naming(scope, results), columns, notes=_notes(scope))
+    return table(_naming(scope, results), columns + path_column(results), notes=_notes(scope))
+
+
+def path_column(results: Sequence[Result]) -> list[Column]:
+    """There is one only where a transport chose its own way."""
+    telling = any(_path(each) not in (None, each.case.transport) for each in results)
+    return [column("path", results, _path)] * telling
 
 
 def _path(result: Result) -> str | None:
@@ -214,7 +220,7 @@ def bands(scope: Scope) -> Iterator[Table]:
 
         yield column(head(figure, scope.first), rows, cell)
         if figure in (scope.first.headline, P99):
-            yield column("±", rows, lambda row: _margin(figure, row[2]), 1)
+            yield column("±", rows, lambda row: margin_of(figure, row[2]), 1)
 
     shown = dict.fromkeys((scope.first.headline, P50, P99, OPS))
     floors = column("floor", rows, lambda row: time(row[2].floor_ns))
@@ -222,8 +228,11 @@ def bands(scope: Scope) -> Iterator[Table]:
     yield table(
         _naming(scope, [row[0] for row in rows]),
         [*(each for figure in shown for each in columns(figure)), floors, shares],
-        "In other bands",
-        ["The same cases, while the host held the CPUs at another distance."],
+        "With the CPUs in other placements",
+        [
+            "These are the same cases, while the host had the CPUs at another distance. The floor "
+            "is the bare round trip between the two CPUs at that time."
+        ],
     )
 
 
@@ -247,7 +256,7 @@ def stages(scope: Scope, results: Sequence[Result]) -> Iterator[Table]:
             yield from (column(part, splits, cell), column("±", splits, margin, 2))
 
     means = column("mean", results, lambda r: time(advice.mean_ns(r)), 1)
-    floors = column("copy floor", results, lambda result: time(COPY_FLOOR.of(result)), 1)
+    floors = column("memcpy", results, lambda result: time(COPY_FLOOR.of(result)), 1)
     parts = [
         each
         for part in (*STAGES, OTHERS, *findings_of(scope.first).phase_names)
@@ -273,7 +282,7 @@ def _stage_notes(scope: Scope, results: Sequence[Result]) -> Iterator[str]:
     if disturbed:
         yield "Others is time that other processes or a CPU quota took. It is in no stage."
     if any(result.copy_floor_ns for result in results):
-        yield "Copy floor is one copy with no lane."
+        yield "Memcpy is the time of one plain copy of this size here."
     if odd := [
         result for result in results if not (advice.adds_up(result) or advice.hidden(result))
     ]:

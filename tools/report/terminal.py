@@ -15,7 +15,9 @@ from rich.text import Text
 from lanebench.bench.engine.analysis.elements import (
     BROKEN,
     FAINT,
+    STAGE_WORDS,
     THIN,
+    Bars,
     Column,
     Element,
     Heading,
@@ -29,11 +31,13 @@ from lanebench.bench.engine.analysis.elements import (
 from lanebench.bench.engine.analysis.wording import all_findings
 from lanebench.bench.engine.record.figures import OTHERS, STAGES
 from lanebench.bench.engine.record.types import Record
-from lanebench.tools.report import outline
+from lanebench.tools.report import outline, summary
 from lanebench.units import printable
 
 WIDTH = 100
 _LEAST_BAR, _MOST_BAR = 10, 24
+#: In the picture of stages: the width of a bar, and of the longest name that stands beside it.
+_PICTURE_BAR, _PICTURE_NAME = 30, 32
 #: Spare columns give way to a name of up to this length. A longer one gets a line of its own.
 _FAIR_NAME = 44
 _DEEPEST_INDENT = 16
@@ -82,14 +86,31 @@ def say(out: Console, text: str, style: str = "", indent: str = "", marker: str 
         marker = " " * len(marker)
 
 
-def show(record: Record) -> None:
-    """The end of a run: the answer, and then the tables."""
-    _elements(console(sys.stdout), outline.brief(record))
+def show(record: Record, details: bool = False) -> None:
+    """The end of a run: the first screen, or with `details` all the tables."""
+    out = console(sys.stdout)
+    if record.goal:
+        say(out, f"Goal: {record.goal}\n")
+    _elements(out, outline.details(record) if details else summary.first_screen(record))
+    if not details:
+        _lines(out, [summary.pointer(record)])
 
 
-def show_problems(record: Record, as_json: bool) -> None:
+def show_problems(record: Record, as_json: bool, details: bool = False) -> None:
     """Warnings, on standard error. Where `show` is not used, also all that went wrong."""
-    _lines(console(sys.stderr), outline.problems(record, as_json))
+    lines = summary.warnings(record, only_grave=not (as_json or details))
+    if as_json:
+        lines = [*summary.failures(record.results), *lines, *summary.verdict_lines(record)]
+    elif _share_a_file(sys.stdout, sys.stderr):  # the answer has given the grave ones
+        lines = [each for each in lines if each not in summary.warnings(record, only_grave=True)]
+    _lines(console(sys.stderr), lines)
+
+
+def _share_a_file(one: TextIO, other: TextIO) -> bool:
+    try:
+        return os.path.sameopenfile(one.fileno(), other.fileno())
+    except OSError:
+        return False
 
 
 def render(out: Console, report: Outline) -> None:
@@ -110,10 +131,12 @@ def _elements(out: Console, elements: Iterable[Element]) -> None:
             case Note(text):
                 say(out, f"{text}\n", "dim")
             case Lines(lines) if lines:
-                _lines(out, lines, "- " * (len(lines) > 1))
+                _lines(out, lines, "- " * (len(lines) > 2))
                 out.print()
             case Table():
                 _table(out, element)
+            case Bars():
+                _picture(out, element)
             case Heat():
                 say(out, element.caption, "dim")
                 _print(out, _heat(element))
@@ -122,7 +145,7 @@ def _elements(out: Console, elements: Iterable[Element]) -> None:
 def _lines(out: Console, lines: Sequence[Line], bullet: str = "") -> None:
     width = max((len(line.tag) + 2 for line in lines if line.tag), default=0)
     for line in lines:
-        marker = line.tag.ljust(width) if line.tag else bullet
+        marker = (line.tag or bullet).ljust(width)
         say(out, line.text, _STYLES.get(line.tone, ""), marker=marker)
         _print(out, (Text("    " + _continued(code)) for code in printable(line.code).splitlines()))
 
@@ -156,6 +179,28 @@ def _table(out: Console, table: Table) -> None:
         keys = (_bar({stage: 1}, 1, out.is_terminal).append(f" {stage}") for stage in stages)
         _print(out, [Text("split: ").append(Text("  ").join(keys))])
     say(out, table.note and f"{table.note}\n", "dim")
+
+
+def _picture(out: Console, chart: Bars) -> None:
+    """Bars of stages. A part that is too small to be drawn is left out of the legend too."""
+    say(out, chart.title, "bold")
+    width = min(max(len(each.name) for each in chart.bars), _PICTURE_NAME) + 2
+    drawn: dict[str, None] = {}
+    for each in chart.bars:
+        split = {piece.kind: piece.share for piece in each.pieces}
+        drawn |= {kind: None for kind, cells in _cells(split, _PICTURE_BAR) if cells}
+        bar = _bar(split, _PICTURE_BAR, out.is_terminal)
+        if len(name := printable(each.name)) > _PICTURE_NAME:
+            say(out, name)
+            name = ""
+        _print(out, [Text.assemble(name.ljust(width), bar, f"  {each.total}")])
+    keys = [
+        _bar({kind: 1}, 1, out.is_terminal).append(f" {STAGE_WORDS.get(kind, kind)}")
+        for kind in _LOOKS
+        if kind in drawn
+    ]
+    _print(out, (Text("   ").join(keys[n : n + 3]) for n in range(0, len(keys), 3)))
+    say(out, chart.caption and f"{chart.caption}\n", "dim")
 
 
 def _rows(table: Table, coloured: bool) -> Iterator[Text]:
@@ -194,11 +239,15 @@ def _fitted(columns: Sequence[Column], room: int, name_width: int) -> list[list[
     return [cells for _, cells in padded]
 
 
+def _cells(split: Mapping[str, float], width: int) -> Iterator[tuple[str, int]]:
+    ends = (round(width * so_far) for so_far in itertools.accumulate(split.values(), initial=0))
+    return zip(split, (end - start for start, end in itertools.pairwise(ends)), strict=True)
+
+
 def _bar(split: Mapping[str, float], width: int, coloured: bool) -> Text:
     bar = Text()
-    for stage, so_far in zip(split, itertools.accumulate(split.values()), strict=True):
+    for stage, cells in _cells(split, width):
         letter, colour = _LOOKS[stage]
-        cells = round(width * so_far) - len(bar)
         bar.append(("▇" if coloured else letter) * cells, colour if coloured else None)
     return bar
 

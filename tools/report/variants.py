@@ -87,15 +87,15 @@ def _gate(record: Record) -> Iterator[Line]:
     unsure = [each for each in with_gate(record, CANNOT_TELL) if each.ratio]
     for each in over[:_MOST_NAMED]:
         how = f"{_change(each.ratio)} ({_interval(each)})" if each.ratio else each.note
-        yield Line(f"FAIL: {each.variant} is {limit} on {_name(each)}: {how}.", "bad")
+        yield Line(f"{each.variant} is {limit} on {_name(each)}: {how}.", "bad", "FAIL")
     if more := over[_MOST_NAMED:]:
         yield Line(f"The table has {counted(len(more), 'more regression')}.", "bad")
     for cause in dict.fromkeys(each.note for each in blind):
         which = _some([each for each in blind if each.note == cause])
-        yield Line(f"FAIL: the gate cannot judge {which}: {cause}.", "bad")
+        yield Line(f"The gate cannot judge {which}: {cause}.", "bad", "FAIL")
     if not (over or blind) and record.complete:
         shown = "shown to be " * bool(unsure)
-        yield Line(f"PASS: no variant is {shown}{limit}.", "good")
+        yield Line(f"No variant is {shown}{limit}.", "good", "PASS")
     if unsure or any(each.ratio for each in blind):
         which = f"The noise could hide such a change on {_some(unsure)}. " * bool(unsure)
         yield Line(f"{which}To see more, raise --max-time or use quieter CPUs.", "warn")

@@ -12,6 +12,8 @@ from lanebench.bench.engine.workload import spec_of
 
 #: Of an operation's time. Less is not worth a change.
 _LEAST_SAVING = 0.05
+#: Without its copies a message is hardly touched, so a saving above this is no exact figure.
+_NEARLY_ALL = 0.95
 #: The factor between the sum of the stages and the mean, past which they are not believed.
 _MOST_GAP = 1.25
 
@@ -93,16 +95,34 @@ def savings(scope: Scope) -> Iterator[str]:
     """For each lane and change, the most that it was shown to save, and the least."""
     for lane, results in scope.lanes(scope.measured).items():
         changes: dict[str, list[tuple[Saving, Result]]] = {}
-        for result in results:
-            for saving in result.savings:
-                if saving.ci95 and saving.ci95[0] > 0 and saving.share >= _LEAST_SAVING:
-                    changes.setdefault(saving.change, []).append((saving, result))
+        for saving, result in sure_savings(results):
+            changes.setdefault(saving.change, []).append((saving, result))
         for change, found in changes.items():
-            found.sort(key=lambda each: -each[0].share)
             amounts = [_saved(s, scope.at(result)) for s, result in found[:1] + found[1:][-1:]]
-            yield f"on {lane}, {change} would save {', and '.join(amounts)}"
+            yield f"on {lane}, leaving the copies out ({change}) saves {', and '.join(amounts)}"
+
+
+def sure_savings(results: Sequence[Result]) -> list[tuple[Saving, Result]]:
+    """Those that are beyond doubt and worth a change, the largest first."""
+    found = [(saving, result) for result in results for saving in result.savings]
+    sure = [(it, r) for it, r in found if it.ci95 and it.ci95[0] > 0 and it.share >= _LEAST_SAVING]
+    return sorted(sure, key=lambda each: -each[0].share)
+
+
+def next_step(scope: Scope, winners: Sequence[Result]) -> str | None:
+    """The one change to the user's own program that would help the best lane most."""
+    for saving, result in sure_savings(winners)[:1]:
+        share = "nearly all" if saving.share > _NEARLY_ALL else f"up to {saving.share:.0%}"
+        return (
+            f"Copying is {share} of {scope.lane(result)}'s time{scope.at(result)}. Your program "
+            "can avoid it by building and reading messages in the transport's own buffers, which "
+            f"it must then hand back promptly. {saving.change} measures that."
+        )
+    return None
 
 
 def _saved(saving: Saving, at: str) -> str:
+    if saving.share > _NEARLY_ALL:
+        return f"nearly all of the time{at}"
     low, high = (f"{end:.0%}" for end in saving.ci95 or (0, 0))
     return f"{saving.share:.0%}{at}" + f" ({low} to {high})" * (low != high)

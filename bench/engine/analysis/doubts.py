@@ -1,17 +1,16 @@
 """How far a record's figures can be trusted, and what went wrong in its run."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from lanebench.bench.engine.analysis import names, ranking
-from lanebench.bench.engine.analysis.scope import Roster, counted, span
+from lanebench.bench.engine.analysis.scope import Roster, span
 from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.record import stats
-from lanebench.bench.engine.record.figures import CAPACITY, Figure
+from lanebench.bench.engine.record.figures import CAPACITY, Figure, all_figures
 from lanebench.bench.engine.record.others import SHARED_CPU_CODES
 from lanebench.bench.engine.record.types import Band, Notice, Record, Result
-from lanebench.units import format_time
 
 #: A band with less of a case's blocks is not worth a reader's time.
 _REAL_SHARE = 0.1
@@ -19,6 +18,20 @@ _REAL_SHARE = 0.1
 _MOST_MESSAGES = 6
 #: Margins: one that is a worry, and one past which its digits say nothing more.
 _LOOSE, _WIDEST = 0.2, 10
+#: These warnings do not change an answer, or the answer says the same in its own words.
+_MINOR = frozenset(
+    (
+        "floor_moved",
+        "floors_differ",
+        "governor",
+        "cpu_quota",
+        "memory_unseen",
+        "emulated",
+        "unfinished",
+    )
+)
+#: These bear only on the tail of the latency.
+_OF_TAILS = frozenset(("steal_time", "few_samples"))
 
 
 class Problem(NamedTuple):
@@ -71,7 +84,7 @@ def shown_bands(result: Result) -> list[tuple[int, Band]]:
 
 
 def sureness(record: Record) -> tuple[str, bool]:
-    """How well the headlines are known and why the run stopped; and whether that is a worry."""
+    """How well the headlines are known, and whether that is a worry."""
     results = [each for each in record.results if each.ok and ranking.headline(each)]
     margins = [margin(r, r.headline.interval_key, ranking.headline(r)) for r in results]
     said = []
@@ -81,8 +94,8 @@ def sureness(record: Record) -> tuple[str, bool]:
             f"The run was interrupted, with {done:,} of {record.planned_cases:,} cases finished."
         ]
     if known := [(each, place) for place, each in enumerate(margins) if each is not None]:
-        drift = "Another run can differ by more, because hosts drift."
-        said += [_precision(results, known), drift, *_stops(results, margins)]
+        said += [_precision(results, known), "Another run can differ by more."]
+        said += ["Raise --max-time to know more."] * any(map(_short, results, margins))
     if lacking := [r for r, each in zip(results, margins, strict=True) if each is None]:
         who = f"{len(lacking):,} of {len(results):,} cases have" if known else "The figures have"
         or_else = ", or leave it out" * (Case.repeat.key in record.given)
@@ -93,19 +106,16 @@ def sureness(record: Record) -> tuple[str, bool]:
         enough = len(lacking[0].trials) >= stats.MIN_TRIALS
         said += [
             f"{who} no interval, which needs {stats.MIN_TRIALS} trials"
-            + (" in one band." if enough else "." + remedies.get(lacking[0].stopped_by or "", ""))
+            + (
+                " in one placement of the CPUs."
+                if enough
+                else "." + remedies.get(lacking[0].stopped_by or "", "")
+            )
         ]
-    if moved := [each for each in results if shown_bands(each)]:
-        floors_ns = sorted(band.floor_ns or 0 for each in moved for _, band in shown_bands(each))
-        said += [
-            "The host moved the CPUs nearer and further apart (floors of "
-            f"{span(map(format_time, (floors_ns[0], floors_ns[-1])))}). Each headline is of one "
-            "band, and the others are listed below it."
-        ]
+    if any(map(shown_bands, results)):
+        said += ["The host moved the CPUs meanwhile. The figures are for their usual placement."]
     if any(each.emulated for each in results):
-        said += ["Emulated results show that a lane works, and say nothing about hardware."]
-    if warned := codes(record):
-        said += [f"Mind the warning{'s' * (len(warned) > 1)} below."]
+        said += ["This was emulated, so it says nothing about hardware."]
     calm = record.complete and not (lacking or any(each.emulated for each in results))
     loose = max(known, default=(0, 0))[0] > _LOOSE
     return " ".join(said), not calm or loose or any(map(_short, results, margins))
@@ -115,13 +125,11 @@ def _precision(results: Sequence[Result], known: Sequence[tuple[float, int]]) ->
     ordered = sorted(known)
     (typical, _), (worst, place) = ordered[(len(known) - 1) // 2], ordered[-1]
     trials = sorted(len(results[place].trials) for _, place in known)
-    basis = f"at 95% confidence over this run's {span(map(str, (trials[0], trials[-1])))} trials"
+    basis = f"95% confidence, {span(map(str, (trials[0], trials[-1])))} trials"
     if percent(typical) == percent(worst):
-        return (
-            f"{'Headlines are' if known[1:] else 'The headline is'} known to {_pm(worst)}, {basis}."
-        )
+        return f"{'The figures are' if known[1:] else 'This is'} good to {_pm(worst)} ({basis})."
     name = Roster(results).name(results[place])
-    return f"A typical headline is known to {_pm(typical)}, {basis}; {name} only to {_pm(worst)}."
+    return f"A typical figure is good to {_pm(typical)} ({basis}), and {name} to {_pm(worst)}."
 
 
 def _pm(share: float) -> str:
@@ -133,22 +141,33 @@ def _short(result: Result, known_to: float | None) -> bool:
     return result.stopped_by == "max-time" and (known_to or 1) > (result.case.precision or math.inf)
 
 
-def _stops(results: Sequence[Result], margins: Sequence[float | None]) -> Iterator[str]:
-    stops = {each.stopped_by: each.case.get(Case.precision) for each in results}
-    asked = Case.precision.kind.show(stops.get("max-time") or stops.get("precision") or 0)
-    if short := sum(map(_short, results, margins)):
-        yield (
-            f"The run stopped at --max-time, with {counted(short, 'case')} short of --precision "
-            f"{asked}: raise --max-time to know more."
-        )
-    elif "max-time" in stops:
-        yield "The run stopped at --max-time."
-    elif "precision" in stops:
-        yield f"The run stopped on reaching --precision {asked}."
-    elif "gate" in stops:
-        yield "The run stopped when the gate had its answer."
-    elif "repeat" in stops:
-        yield f"The run stopped at --repeat {results[0].case.repeat or len(results[0].trials)}."
+def why_stopped(record: Record) -> str:
+    results = [each for each in record.results if each.ok]
+    stops = {each.stopped_by: each.case for each in results}
+    if "max-time" in stops:
+        return "The run stopped at --max-time."
+    if case := stops.get("precision"):
+        asked = Case.precision.kind.show(case.precision or 0)
+        return f"The run stopped on reaching --precision {asked}."
+    if "gate" in stops:
+        return "The run stopped when the gate had its answer."
+    if "repeat" in stops:
+        return f"The run stopped at --repeat {results[0].case.repeat or len(results[0].trials)}."
+    return ""
+
+
+def unasked(record: Record, result: Result) -> bool:
+    """Whether it is a transport that nobody named, which was left out where others ran."""
+    case = result.case
+    ran = ((it.case.workload, it.case.layer) for it in record.results if it.ok)
+    named = Case.transport.key in record.given or case.peer
+    return result.status == "skipped" and not named and (case.workload, case.layer) in ran
+
+
+def changes_answer(record: Record, code: str) -> bool:
+    """Whether a warning bears on the answer. One that is not known here is taken to."""
+    tails = any(it.pooled for each in record.requirements if (it := all_figures().get(each.figure)))
+    return code not in _MINOR and (tails or code not in _OF_TAILS)
 
 
 def failures(results: Sequence[Result]) -> list[Problem]:
@@ -159,7 +178,8 @@ def failures(results: Sequence[Result]) -> list[Problem]:
         sizes = list(dict.fromkeys(map(names.workload_size, group)))
         cases = names.listed(sizes) if len(sizes) == len(group) <= 2 else f"{len(group):,} cases"
         workloads = names.listed(list(dict.fromkeys(each.case.workload for each in group)))
-        where = f"{names.lane_name(first)}, {first.case.layer} layer, {workloads}, {cases}"
+        layer = f" {first.case.layer.where}" * first.case.layer.has_store
+        where = f"{names.lane_name(first)}, {workloads}{layer}, {cases}"
         found.append(Problem(first.status, where, first.message or "no reason was recorded."))
     return found
 

@@ -12,6 +12,17 @@ Form = Callable[[float], str]
 ABSENT = "-"
 #: After a stage that is below resolution, a percentile of too few operations, and a broken limit.
 FAINT, THIN, BROKEN = "*", "?", "!"
+#: What each stage is, for a legend.
+STAGE_WORDS = {
+    "queue": "waiting behind other requests",
+    "slot": "getting room to write",
+    "sync": "signalling the other end",
+    "copy": "copying",
+    "wire": "on the wire",
+    "serve": "the server's work",
+    "codec": "serialising",
+    "others": "other programs' turns",
+}
 
 
 class Line(NamedTuple):
@@ -148,12 +159,14 @@ class Gallery:
     charts: Iterable[Chart]
 
 
-Element = Lines | Heading | Note | Table | Heat | Gallery
+Element = Lines | Heading | Note | Table | Heat | Bars | Gallery
 
 
 class Section(NamedTuple):
     title: str
     elements: Sequence[Element]
+    #: Whether a page hides it until its title is clicked.
+    folded: bool = False
 
 
 class Outline(NamedTuple):

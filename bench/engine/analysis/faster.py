@@ -158,10 +158,10 @@ def _by_band(
     if not (shared := _shared_bands(*sides)):
         firsts = (next(filter(None, side)) for side in reversed(sides))
         floors = (" and ".join(format_time(it.floor_ns or 0) for it in own) for own in firsts)
-        return Outcome(lack="no band in common (floors of {} against {})".format(*floors))
+        return Outcome(lack="the CPUs at different distances ({} against {})".format(*floors))
     solid = [band for one, other in shared if all(band := (_solid(one), _solid(other)))]
     if not solid:
-        return Outcome(lack=f"{_TOO_FEW} in any band that both met")
+        return Outcome(lack=f"{_TOO_FEW} in one placement of the CPUs")
     ratios = []
     for ones, others in sorted(solid, key=_fullness, reverse=True):
         ops = min(sum(_ops(cell.trials) for cell in side) for side in (ones, others))

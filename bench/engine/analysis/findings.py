@@ -33,7 +33,7 @@ def findings(record: Record, kinds: tuple[str, ...] = ()) -> list[Finding]:
         for scope in every:
             if said := clauses(scope, kind):
                 size = names.workload_size(scope.first)
-                text = f"{scope.opening(size not in sizes)}, {'; '.join(said)}."
+                text = f"For {scope.work(size not in sizes)}, {'; '.join(said)}."
                 sizes |= set() if scope.sized else {size}
                 text = " ".join([text, *(verdicts.caveats(scope) if kind == "ranking" else ())])
                 found.append(Finding(kind, scope.layer.name, scope.first.case.workload, text))
@@ -69,10 +69,15 @@ def _retention(scope: Scope) -> Iterator[str]:
     for place, (lane, results) in enumerate(scope.lanes(kept).items()):
         results.sort(key=lambda result: -(result.retention or 0))
         ends = results[:1] + results[1:][-1:]
-        of = f" of {ends[0].retention_of or 'the layer below'}" * (not place)
-        shares = [names.ratio(r.retention or 0) + of * (r is ends[0]) + scope.at(r) for r in ends]
-        above = " (above 1 only because the layers are timed differently)"
+        below = scope.layer.below or scope.layer
+        of = f" of the speed {below.where}" * (not place)
+        shares = [f"{_share(r.retention or 0)}{of * (r is ends[0])}{scope.at(r)}" for r in ends]
+        above = " (over 100% only because the two are timed differently)"
         yield f"{lane} keeps {' and '.join(shares)}" + above * ((ends[0].retention or 0) > 1)
+
+
+def _share(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.095 else f"{100 * share:.2g}%"
 
 
 def _crossovers(scope: Scope) -> Iterator[str]:

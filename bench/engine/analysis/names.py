@@ -18,7 +18,7 @@ from lanebench.bench.host.topology import format_cpu_list
 from lanebench.settings import Role
 from lanebench.units import GIB, KIB, MIB, format_size, printable
 
-#: What `scope` gives.
+#: The settings that results must share to be in one `Scope`.
 SCOPE_KEYS = ("layer", "workload", "loop", "payload", "emulated")
 #: `null` and a store alone run on one CPU, which is no reason to name these for the other lanes.
 _OF_TWO_ENDS = ("cpus", "placement", "wait")
@@ -110,15 +110,10 @@ def lane_name(result: Result, keys: Iterable[str] = ()) -> str:
     return " ".join([str(name), *words(result, (key for key in keys if key not in unsaid))])
 
 
-def scope(result: Result) -> str:
-    """How a conclusion starts, so that it cannot be quoted for another layer or workload."""
-    return f"At the {result.case.layer} layer, for {result.case.workload}{manner(result)}"
-
-
 def manner(result: Result) -> str:
     case = result.case
     ways = (
-        " in the Python loop" * (case.loop == "python" and "loop" not in case.layer.fixed),
+        " from Python" * (case.loop == "python" and "loop" not in case.layer.fixed),
         " with payloads in place" * (case.payload == "inplace"),
         " (emulated)" * result.emulated,
     )

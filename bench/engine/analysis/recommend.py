@@ -9,7 +9,7 @@ from lanebench.bench.engine.analysis import faster, names, ranking
 from lanebench.bench.engine.analysis.contradictions import contradictions
 from lanebench.bench.engine.record import stats
 from lanebench.bench.engine.record.types import Result
-from lanebench.bench.engine.workload import by_latency
+from lanebench.bench.engine.workload import by_latency, load
 from lanebench.bench.host.topology import format_cpu_list
 from lanebench.units import format_time
 
@@ -102,8 +102,8 @@ def _by_wait(group: list[Result]) -> list[list[Result]]:
 
 
 def _scope(result: Result, differing: Iterable[str]) -> str:
-    lane = f"{result.case.transport} {result.case.workload}"
-    scope = ", ".join([lane, names.workload_size(result), *names.words(result, differing)])
+    work = f"{load(result.case.workload).title or result.case.workload} on {result.case.transport}"
+    scope = ", ".join([work, names.workload_size(result), *names.words(result, differing)])
     return scope + " (emulated)" * result.emulated
 
 

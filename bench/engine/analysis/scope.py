@@ -8,6 +8,7 @@ from lanebench.bench.engine.analysis.wording import terms_of
 from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.record.figures import OPS, Figure
 from lanebench.bench.engine.record.types import ClusterFacts, Result
+from lanebench.bench.engine.workload import load
 
 _MOST_NAMED = 4
 
@@ -60,14 +61,15 @@ class Scope:
             found.setdefault(self.lane(result), []).append(result)
         return found
 
-    def opening(self, with_size: bool) -> str:
-        """How a conclusion starts, so that it cannot be quoted for another layer or workload."""
-        first = self.first
+    def work(self, with_size: bool = False) -> str:
+        """What was measured, in plain words, so that a conclusion cannot be quoted for another."""
+        first, workload = self.first, load(self.first.case.workload)
         plain = terms_of(first).size_head == "size" and not first.cluster
-        sized = with_size and plain and not self.sized
-        work = first.case.workload + f" of {names.workload_size(first)}" * sized
-        work += f" ({', '.join(self.conditions)})" * bool(self.conditions)
-        return f"For {work}{names.manner(first)} at the {self.layer} layer"
+        said = workload.title or first.case.workload
+        said += f" of {names.workload_size(first)}" * (with_size and plain and not self.sized)
+        said += f" {self.layer.where}" * bool(workload.layers[1:])
+        said += f" ({', '.join(self.conditions)})" * bool(self.conditions)
+        return said + names.manner(first)
 
 
 def scopes(results: Iterable[Result], step_ns: float = 0) -> list[Scope]:
@@ -93,13 +95,12 @@ class Roster:
         return scopes(self._results)
 
     def name(self, result: Result) -> str:
-        """With the workload, layer and conditions, where there are several."""
+        """It also says what was measured, if the results are of several kinds."""
         homes = (scope for scope in self._scopes if id(result) in map(id, scope.results))
         home = next(homes, Scope([result]))
-        keys = names.varying([scope.first for scope in self._scopes], ["workload", "layer"])
-        where = ", ".join([*names.words(result, keys), *home.conditions])
-        where += names.manner(result) * bool(self._scopes[1:])
-        return home.name(result) + f" ({where.strip()})" * bool(where)
+        kinds = ranking.grouped((scope.first for scope in self._scopes), names.SCOPE_KEYS)
+        where = home.work() if kinds[1:] else ", ".join(home.conditions)
+        return home.name(result) + f" ({where})" * bool(where)
 
     def which(self, some: Sequence[Result]) -> str:
         """By whole lanes, workloads or sizes where it can. Empty for all, and for none."""

@@ -26,7 +26,7 @@ def choices(scope: Scope) -> Iterator[str]:
         outcomes.setdefault((level, judged.lack, ahead), []).append(judged)
     for (level, lack, ahead), found in outcomes.items():
         everywhere = len(found) == len(contests) > 1
-        at = f" in all {len(found):,} cases" if everywhere else _cases(scope, found)
+        at = f" {_all(scope, len(found))}" if everywhere else _cases(scope, found)
         if lack:
             first, *others = dict.fromkeys(scope.lane(each.ranked[0]) for each in found)
             hint = f", though {first} came first" * (not others)
@@ -39,6 +39,10 @@ def choices(scope: Scope) -> Iterator[str]:
             yield f"use {level[0]}: it is fastest{at}, {_leads(scope, found)}"
         else:
             yield f"use {level[0]}{at}: it is fastest, {_leads(scope, found)}"
+
+
+def _all(scope: Scope, count: int) -> str:
+    return f"in all {count:,} cases" if scope.case_keys else f"at all {count:,} sizes"
 
 
 def _contests(scope: Scope) -> list[list[Result]]:
@@ -91,20 +95,16 @@ def caveats(scope: Scope) -> Iterator[str]:
     """What a reader must know before trusting a ranking."""
     contests = _contests(scope)
     if moved := list(filter(ranking.floors_differ, contests)):
-        lanes = sorted((r for r in moved[0] if r.floor_ns), key=lambda r: r.floor_ns or 0)
-        ends = (
-            f"{format_time(r.floor_ns or 0)} for {scope.lane(r)}" for r in (lanes[0], lanes[-1])
-        )
         others = f" and in {counted(len(moved) - 1, 'other case')}" * bool(moved[1:])
         yield (
-            f"Read the table with care: the lanes met different floors{scope.at(lanes[0])} "
-            f"({', '.join(ends)}){others}."
+            f"Compare the figures with care{scope.at(moved[0][0])}{others}: the host had moved "
+            "the CPUs between one transport's and another's."
         )
     yield from islice(_upsets(scope, contests), 1)
     if mixed := next((each for each in contests if names.varying(each, ["wait"])), None):
         costs = [f"{format_time(r.cpu_ns_per_op or 0)} for {scope.lane(r)}" for r in mixed]
         yield (
-            "The lanes wait in different ways, so weigh an operation's CPU time too"
+            "They wait in different ways, so weigh an operation's CPU time too"
             f"{scope.at(mixed[0])}: {names.listed(costs, _MOST_NAMED + 1)}."
         )
 
@@ -116,9 +116,9 @@ def _upsets(scope: Scope, contests: Sequence[Sequence[Result]]) -> Iterator[str]
             for band in faster.between(first, other, step_ns=scope.step_ns).bands[1:]:
                 if (lead := band.estimate()).low > 1:
                     yield (
-                        f"With the CPUs at a floor of {format_time(band.floor_ns or 0)} the order "
-                        f"changes: {scope.name(other)} is {format_rounded(lead.value)} × as fast "
-                        f"as {scope.lane(first)}."
+                        "While the host had the CPUs in another placement, the order changed: "
+                        f"{scope.name(other)} was {format_rounded(lead.value)} × as fast as "
+                        f"{scope.lane(first)}."
                     )
 
 

@@ -26,6 +26,7 @@ def _fitting_slots(case: Case, size_bytes: int) -> int:
 
 
 class PingPong(Workload):
+    title = "round trips"
     settings = (Case.size_bytes, REPLY_SIZE, SERVER_TIME)
     defaults = {Case.depth: ""}
     round_trips = True
@@ -64,6 +65,7 @@ class PingPong(Workload):
 class Stream(Workload):
     """Under --rate each message is acknowledged, which gives a latency on the client's clock."""
 
+    title = "streams"
     settings = (Case.size_bytes, BIDIRECTIONAL)
     implied_by = (BIDIRECTIONAL,)
 

@@ -132,6 +132,7 @@ def _hidden_stages(case: Case) -> dict[str, str]:
 
 
 class Lookup(_Embedding):
+    title = "lookups"
     layers: ClassVar[tuple[Layer, ...]] = (STORAGE, PS, MODEL)
     settings = (*_Embedding.settings, KEY_SEPARATOR, POOLING, POOL_AT)
     implied_by = (
@@ -197,6 +198,7 @@ def _check_one_sided(case: Case) -> None:
 
 
 class Update(_Embedding):
+    title: ClassVar[str] = "updates"
     layers = (STORAGE, PS)
     _read_ratio = 0.0
 
@@ -210,5 +212,6 @@ class Update(_Embedding):
 
 
 class Mixed(Update):
+    title = "lookups and updates"
     settings = (*Update.settings, READ_RATIO)
     cluster_settings = None

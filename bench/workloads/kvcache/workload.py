@@ -49,6 +49,7 @@ def _can_reach(case: Case) -> bool:
 class KvCache(Traced):
     """A case's `size_bytes` is that of a full transfer."""
 
+    title = "KV-cache transfers"
     settings = (
         flags.WHOLE_TRACE,
         *flags.READING,

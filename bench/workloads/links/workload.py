@@ -11,6 +11,7 @@ _USUAL_DURATION_S = 0.1
 
 
 class Links(Workload):
+    title = "the links"
     settings = (Case.size_bytes,)
     defaults = {Case.size_bytes: "64KiB"}
     cluster_settings = (replace(Case.size_bytes, help="For links: a streamed message. [64KiB]"),)

@@ -50,9 +50,7 @@ class _OneSided(Workload):
         require_regions(case)
 
 
-class Transfer(_OneSided):
-    """`get` and `put`."""
-
+class _Transfer(_OneSided):
     settings = (Case.size_bytes, BIDIRECTIONAL)
 
     def settle(self, case: Case, given: Input) -> Case:
@@ -81,9 +79,18 @@ class Transfer(_OneSided):
             )
 
 
+class Get(_Transfer):
+    title = "one-sided reads"
+
+
+class Put(_Transfer):
+    title = "one-sided writes"
+
+
 class Atomic(_OneSided):
     """All the clients fetch and add on one word."""
 
+    title: ClassVar[str] = "atomic additions"
     #: The words that one operation puts on the wire: its operands, and what it found.
     wire_words: ClassVar[int] = 2
 
@@ -97,4 +104,5 @@ class Atomic(_OneSided):
 class CompareAndSwap(Atomic):
     """All the clients try to raise one word by 1, each from the value that it last saw there."""
 
+    title = "compare-and-swap"
     wire_words = 3

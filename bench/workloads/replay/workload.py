@@ -25,6 +25,7 @@ _LEAST_MESSAGES = 100
 class Replay(Traced):
     """A case has a `reply_size`, the largest, if its requests say how they are to be answered."""
 
+    title = "your trace"
     settings = (
         flags.WHOLE_TRACE,
         *flags.READING,

@@ -32,6 +32,7 @@ def _message_bytes(case: Case) -> int:
 class PushPull(Workload):
     """Each worker pushes its tensor to the servers, and pulls the sum. A message is a partition."""
 
+    title = "summing on servers"
     layers = (PS,)
     settings = (MODEL_SIZE, PARTITION_SIZE, *STEP_SETTINGS)
     defaults = {Case.depth: "4", Case.loop: "native"}
@@ -77,6 +78,7 @@ class AllReduce(Workload):
     """The workers sum their tensors with no server. The collective moves the bytes itself, so a
     case has no lane, and its transport is the collective."""
 
+    title = "all-reduce"
     layers = (PS,)
     settings = cluster_settings = (MODEL_SIZE, LAYER_SIZES, COLLECTIVE)
     defaults = {COLLECTIVE: MPI}

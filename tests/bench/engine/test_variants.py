@@ -103,7 +103,7 @@ def test_a_slower_variant_fails_the_gate_and_runs_in_processes_of_its_own(tmp_pa
     done = lanebench("run", *flags(**settings, out=out), *given)
     record = saved(out)
     (change,) = record["comparisons"]
-    assert done.returncode == 3 and "FAIL: new is slower than old by more than 3%" in done.stdout
+    assert done.returncode == 3 and "FAIL  new is slower than old by more than 3%" in done.stdout
     assert [each["variant"] for each in record["results"]] == ["old", "new"]
     assert (change["variant"], change["verdict"], change["gate"]) == (
         "new",
@@ -115,7 +115,7 @@ def test_a_slower_variant_fails_the_gate_and_runs_in_processes_of_its_own(tmp_pa
     assert started == sorted(["client 1", "server 1", "client 2", "server 2"] * 4)
     comment = (out / "comparison.md").read_text()
     assert "FAIL" in comment and "| new |" in comment
-    assert "FAIL: new is slower" in lanebench("report", out).stdout
+    assert "FAIL  new is slower" in lanebench("report", out).stdout
 
 
 def test_a_gate_that_can_judge_nothing_does_not_pass(tmp_path):
@@ -123,7 +123,7 @@ def test_a_gate_that_can_judge_nothing_does_not_pass(tmp_path):
     done = lanebench("run", *given, *variants("a", "b"), "--json")
     (change,) = json.loads(done.stdout)["comparisons"]
     assert (done.returncode, change["gate"], change["ratio"]) == (2, "not judged", None)
-    assert "the gate cannot judge" in done.stderr and "PASS" not in done.stderr
+    assert "The gate cannot judge" in done.stderr and "PASS" not in done.stderr
 
 
 def test_a_peer_runs_only_what_its_own_user_named(tmp_path):

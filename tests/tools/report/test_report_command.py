@@ -10,6 +10,8 @@ import pytest
 from support import LANEBENCH, ROOT, lanebench, require, with_own_mounts
 
 from lanebench.bench.engine.analysis.requirements import read_requirements
+from lanebench.bench.engine.analysis.scope import scopes
+from lanebench.tools.report import charts
 
 RELEASED = ROOT / "tests" / "released" / "0.1.0"
 HOSTILE = "=<script>alert(1)</script> [red]$x^$ | \x1b[2J"
@@ -58,13 +60,18 @@ def opened(browser, tmp_path):
     assert errors == []
 
 
+def unfold(page):
+    for title in page.locator("section > details > summary").all():
+        title.click()
+
+
 def test_text_formats_keep_users_text_as_text(run):
     for name in ("r.txt", "r.md", "r.csv"):
         assert lanebench("report", run, "--output", run / name).returncode == 0
     table, markdown = ((run / name).read_text() for name in ("r.txt", "r.md"))
     for text in (table, markdown):
         assert "\x1b" not in text
-        for part in ("keeps 0.86", "Fairness", "timeout", "p99", "lanebench run --transport"):
+        for part in ("keeps 86%", "comparison fair", "timeout", "p99", "lanebench run --transport"):
             assert part in text
     assert "[red]" in table
     assert "<script" not in markdown
@@ -113,7 +120,7 @@ def test_several_runs_stand_side_by_side(tmp_path):
     old = saved(tmp_path / "old", [made.result(200)], "p50<300ns")
     new = saved(tmp_path / "new", [made.result(400)], "p50<300ns")
     text = " ".join(lanebench("report", old, new / "run.json").stdout.split())
-    assert "Run old - p50<300ns is met" in text and "Run new - p50<300ns is NOT met" in text
+    assert "Run old PASS p50<300ns is met" in text and "Run new FAIL p50<300ns is NOT met" in text
     assert "shm run old 200 ns " in text and "shm run new 400 ns! " in text
     assert "fastest" not in text
     rows = csv.DictReader(lanebench("report", old, new, "--format", "csv").stdout.splitlines())
@@ -134,14 +141,19 @@ def test_the_page_opens_offline(opened, run):
     page = opened(run)
     assert page.locator("script").count() == 0
     assert "<script>" in page.inner_text("h1")
-    assert page.locator("main li").first.inner_text().startswith("p99<17ns is NOT met")
+    first = page.locator("main li").first.inner_text().split()
+    assert first[:5] == ["FAIL", "p99<17ns", "is", "NOT", "met"]
+    assert not page.locator(".plot").first.is_visible()
+    unfold(page)
     titles = " ".join(page.locator("figure:has(svg) h4").all_inner_texts())
     for title in ("Where the time", "Throughput", "percentiles", "Retention", "load"):
         assert title in titles
     limited = page.locator("figure:has(svg text:text-is('p99<17ns')) h4").all_inner_texts()
     assert limited == ["Latency, p99, against size", "Latency, p99, against offered load"]
     assert page.locator("figure:has-text('p99 against its limit') line").count() >= 1
-    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    for width in (1280, 360):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
 def test_a_sweep_of_a_peer_keeps_its_classes(opened, tmp_path):
@@ -149,6 +161,7 @@ def test_a_sweep_of_a_peer_keeps_its_classes(opened, tmp_path):
     places = ((0, 9000, "NIC-local"), (1, 9100, "NIC-local"), (8, 12000, "NIC-remote"))
     results = [made.result(t, cpus=(cpu, None), placement_detail=d, **far) for cpu, t, d in places]
     page = opened(saved(tmp_path, results, sweep={}))
+    unfold(page)
     classes = page.locator("figure:has-text('By class') .bars span").all_inner_texts()
     assert classes == ["cross-host (NIC-local)", "cross-host (NIC-remote)"]
     shades = page.locator(".heat rect").evaluate_all(
@@ -170,3 +183,16 @@ def test_thirty_thousand_results(tmp_path, form):
     results = [placed(client, server) for client in range(174) for server in range(174)]
     done = lanebench("report", saved(tmp_path, results), "--format", form, timeout=280)
     assert "CPUs 173,172" in done.stdout
+
+
+def test_a_chart_of_percentiles_has_the_figures_of_the_table():
+    pooled = [(50, 275_000), (90, 400_000), (99, 2e6), (100, 5e7)]
+    (scope,) = scopes([made.result(965_000, percentiles_ns=pooled)])
+    (plot,) = charts.of_figures(scope, [])
+    latency = scope.first.latency_ns
+    assert [each.y for each in plot.lines["shm"]] == [
+        965_000,
+        latency.p99,
+        latency.p999,
+        latency.max,
+    ]

@@ -14,8 +14,9 @@ from lanebench.tools.report import terminal
 def shown(capsys):
     """With single spaces, in lines if asked."""
 
-    def show(results, between=" ", **keys):
-        terminal.show(made.record(results, **keys) if isinstance(results, list) else results)
+    def show(results, between=" ", details=True, **keys):
+        record = made.record(results, **keys) if isinstance(results, list) else results
+        terminal.show(record, details)
         lines = capsys.readouterr().out.splitlines()
         assert max(map(len, lines)) <= 100
         return between.join(" ".join(line.split()) for line in lines)
@@ -30,7 +31,7 @@ def judged(results, text):
 def test_the_answer_comes_before_the_tables(shown):
     results = made.sizes()
     text = shown(results, requirements=judged(results, "p50<1s,p99<17ns"))
-    order = ("p99<17ns is NOT met", "use shm", "known to ±", "size lane p50 ± p99 ±")
+    order = ("p99<17ns is NOT met", "use shm", "good to ±", "size lane p50 ± p99 ±")
     assert sorted(order, key=text.index) == list(order)
     assert "p50<1s is met" in text
     assert re.search(r"16 B shm 201 ns \d% 361 ns! \d%", text)
@@ -45,16 +46,16 @@ def test_every_stage_and_a_long_name_still_fit(shown):
     keys = {"stages_ns": dict.fromkeys(STAGES, 12345), "below_resolution": ["slot"]}
     text = shown([made.result(**keys), made.result(transport="x" * 130, **keys)])
     assert "queue slot sync copy wire serve codec split" in text
-    assert "12.3 µs*" in text
+    assert "12.3 µs*" in text and shown([made.result(transport="x" * 130, **keys)], details=False)
     assert "* Cannot be told from zero" in text
 
 
-def test_stages_have_intervals_a_copy_floor_and_advice(shown):
+def test_stages_have_intervals_a_memcpy_and_advice(shown):
     saving = {"change": "--payload inplace", "share": 0.41, "ci95": (0.38, 0.44)}
     text = shown([made.result(copy_floor_ns=7, savings=[saving])])
-    assert "mean slot ± sync ± copy ± copy floor split" in text
+    assert "mean slot ± sync ± copy ± memcpy split" in text
     assert "64 B shm 1 µs 100 ns 5% 600 ns 5% 300 ns 5% 7 ns" in text
-    assert text.strip().endswith("--payload inplace would save 41% (38% to 44%).")
+    assert text.strip().endswith("(--payload inplace) saves 41% (38% to 44%).")
 
 
 def test_stages_that_miss_the_mean_lead_to_no_conclusion(shown):
@@ -72,10 +73,10 @@ def test_a_stages_note_goes_to_its_own_lane(shown):
 
 def test_bands_are_shown_only_with_a_real_share(shown):
     rare = made.banded({100: [200] * 20, 500: [900] + [None] * 19})
-    assert "band" not in shown([rare])
+    assert "placement" not in shown([rare])
     text = shown([made.banded({100: [200] * 6, 500: [900] * 4 + [None] * 2}, ops=20)])
     assert "64 B shm 200 ns" in text
-    assert re.search(r"In other bands .* 64 B shm 900 ns .* 1.62 µs\? .* 500 ns 40%", text)
+    assert re.search(r"in other placements .* 64 B shm 900 ns .* 1.62 µs\? .* 500 ns 40%", text)
 
 
 def test_paced_tables_show_what_was_achieved(shown):
@@ -95,8 +96,7 @@ def test_labels(shown):
     null = made.result(transport="null", cpus=[0, 0])
     text = shown([made.result(), made.result(9000, transport="tcp"), null, made.failure()])
     assert text.count("CPUs") == 1
-    assert "1 of 4 cases failed" in text
-    assert "shm, transport layer, pingpong, 64 B: timeout" in text
+    assert "shm, pingpong, 64 B: timeout" in text
     assert "nobody touched" in shown([made.result(workload="stream", payload="inplace")])
     assert "Nothing was measured" in shown([])
 
@@ -117,7 +117,7 @@ def test_coalescing_has_a_gain_and_a_cost(shown):
 
 def test_a_sweep_ends_with_its_classes_and_not_every_pair(shown):
     text = shown(made.sweep(16), "\n", sweep={})
-    assert text.startswith("- For shm pingpong, 64 B: smt is fastest")
+    assert text.startswith("For round trips on shm, 64 B: smt is fastest")
     assert "taskset -c" in text and "cross-socket" in text and "█" in text
     assert text.count("\n") < 50
 
@@ -145,3 +145,53 @@ def test_a_rate_between_hosts_is_given_in_gigabits_too(shown):
         r"Gb/s .* 11.5 GB/s (\d% )?92 ", shown([made.result(**stream, placement="remote")])
     )
     assert "Gb/s" not in shown([made.result(**stream)])
+
+
+def default_run():
+    """As a plain `lanebench run` leaves it on a virtual machine without a card."""
+    saving = {"change": "--payload inplace", "share": 0.999, "ci95": (0.99, 1.0)}
+    steal = [{"code": "steal_time", "message": "the hypervisor took CPU time."}]
+    results = []
+    for size in (64, 4096, 65536, 2**20):
+        for name, (fixed_ns, per_byte_ns) in made.COSTS.items():
+            times_ns = [(fixed_ns + per_byte_ns * size) * (1 + n / 50) for n in range(7)]
+            keys = {"transport": name, "size_bytes": size, "warnings": steal}
+            keys |= {
+                "savings": [saving] * (size > 4096),
+                "stopped_by": "max-time",
+                "precision": 0.01,
+            }
+            results.append(made.banded({100: times_ns, 500: [2 * it for it in times_ns]}, **keys))
+        results.append(
+            made.failure("skipped", "no RDMA device.", transport="rdma", size_bytes=size)
+        )
+    return results
+
+
+def test_the_first_screen_of_a_default_run_is_short_and_uses_none_of_our_terms(shown):
+    text = shown(default_run(), "\n", details=False)
+    assert text.startswith("For round trips, use shm: it is fastest at all 4 sizes")
+    assert len(text.splitlines()) <= 33 and len(text.split()) <= 280  # two more lines go to stderr
+    assert not re.search(
+        r"\b(headline|band|floor|lane|layer|stage|slot|sync|pingpong|rdma)s?\b", text
+    )
+    text = " ".join(text.split())
+    assert "size shm tcp uds 64 B 215 ns" in text and "shm is shared memory" in text
+    assert "60% signalling the other end" in text and "How sure:" in text
+    assert text.count("Next:") == 1 and "Copying is nearly all of" in text and "100%" not in text
+    assert "hypervisor" not in text and text.endswith("and 1 minor warning.")
+
+
+def test_a_skip_is_told_if_the_transport_was_asked_for_or_with_details(shown):
+    assert "no RDMA device" in shown(default_run(), details=False, given=["transport"])
+    assert "no RDMA device" in shown(default_run())
+
+
+def test_a_warning_that_changes_the_answer_stands_beside_it(shown):
+    def placed(code, limit=None):
+        results = [made.result(warnings=[{"code": code, "message": "mind this."}])]
+        text = shown(results, details=False, requirements=judged(results, limit))
+        return "mind this" in text.partition("median time")[0]
+
+    assert placed("busy_cpu") and placed("a_plug_ins_own") and placed("steal_time", "p99<1s")
+    assert not placed("steal_time", "p50<1s") and not placed("governor")

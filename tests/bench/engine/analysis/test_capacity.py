@@ -6,7 +6,7 @@ from lanebench.bench.engine.analysis.compare import WORSE, compare
 from lanebench.bench.engine.analysis.requirements import read_requirements
 from lanebench.bench.engine.record.figures import Latency
 from lanebench.bench.engine.record.types import Capacity, LoadPoint
-from lanebench.tools.report import outline
+from lanebench.tools.report import summary
 
 
 def found(transport, per_s, limit_ns=500_000, **keys):
@@ -28,13 +28,12 @@ def judged(results, limits="p99<500us"):
 
 
 def answer(record):
-    _, lines, *_ = outline.brief(record)
-    return [line.text for line in lines.lines]
+    return [line.text for line in summary.answer(record).lines]
 
 
 def test_each_lane_is_answered_in_a_line_and_the_best_is_named():
     record = judged([found("shm", 14_210), found("tcp", 8000)])
-    first, second, ranking, _ = answer(record)
+    first, second, ranking = answer(record)
     assert first == "shm holds 14,200/s (13,600 to 14,700) with p99 under 500 µs, on 2.0 CPUs."
     assert second.startswith("tcp holds 8,000/s (7,660 to 8,280)")
     assert "use shm" in ranking and "1.78 ×" in ranking and "14,200/s against 8,000/s" in ranking

@@ -129,7 +129,7 @@ def test_another_band_is_no_regression_and_no_pass():
     old, new = made.result(200, floor_ns=NEAR), made.result(700, floor_ns=FAR)
     gate = compare(made.record([old]), made.record([new])).gate(0.05)
     assert not gate.regressions and not gate.passed
-    assert gate.blind[0][1] == "no band in common (floors of 110 ns against 480 ns)"
+    assert gate.blind[0][1] == "the CPUs at different distances (110 ns against 480 ns)"
 
 
 def test_headlines_from_different_bands_are_compared_in_a_common_one():

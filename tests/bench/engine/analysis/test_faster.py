@@ -83,7 +83,7 @@ def test_a_lane_does_not_win_by_its_band():
     assert ranking.floors_differ([lucky, better])
     assert verdict.ranked[0] is better and verdict.lead.value == pytest.approx(1000 / 700)
     apart = ranking.judge([made.result(300), made.result(700, floor_ns=500)])
-    assert not apart.clear and "no band in common" in apart.lack
+    assert not apart.clear and "different distances" in apart.lack
 
 
 def test_one_step_of_the_clock_is_no_lead():

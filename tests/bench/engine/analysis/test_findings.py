@@ -28,12 +28,12 @@ def notice(message, code="slow"):
 
 def test_the_winner_is_named_with_its_lead():
     assert said(pair()).startswith(
-        "For pingpong of 64 B at the transport layer, use shm: it is fastest, 30 × as fast as tcp "
+        "For round trips of 64 B, use shm: it is fastest, 30 × as fast as tcp "
         "(200 ns against 6 µs; "
     )
     text = said(made.sizes())
     assert (
-        "fastest in all 9 cases, from 3.56 × as fast as uds at 1 MiB to 29.9 × as fast as tcp"
+        "fastest at all 9 sizes, from 3.56 × as fast as uds at 1 MiB to 29.9 × as fast as tcp"
         in text
     )
 
@@ -66,8 +66,8 @@ def test_unlike_lanes_are_not_ranked(keys):
 def test_a_latency_and_a_rate_of_one_workload_each_say_their_conditions(keys, one, other):
     results = [made.result(200), made.result(900, **keys)]
     text = said(results, "speed")
-    assert f"64 B ({one}) at the transport layer, shm has a median latency" in text
-    assert f"pingpong ({other}) at the transport layer, shm reaches" in text
+    assert f"64 B ({one}), shm has a median latency" in text
+    assert f"round trips ({other}), shm reaches" in text
     assert f"shm ({other}) has 900 ns" in required(results, "p50<500ns")
 
 
@@ -77,9 +77,9 @@ def test_a_lane_that_is_hardly_known_is_not_said_to_beat_others():
 
 
 def test_rankings_carry_their_doubts():
-    assert "different floors (100 ns for shm, 450 ns for tcp)" in said(pair(floor_ns=450))
+    assert "Compare the figures with care: the host had moved" in said(pair(floor_ns=450))
     assert "400 ns for shm spin and 12 µs for tcp block" in said(pair(wait="block"))
-    assert "cannot be told apart in all 9 cases, with fewer than 3" in said(made.sizes(trials=1))
+    assert "cannot be told apart at all 9 sizes, with fewer than 3" in said(made.sizes(trials=1))
     level = said([*pair(), made.result(200.2, transport="uds")])
     assert "shm and uds cannot be told apart, and beat the rest" in level
     assert "use" not in said(made.sizes(emulated=True))
@@ -88,13 +88,13 @@ def test_rankings_carry_their_doubts():
 def test_a_band_with_another_winner_is_told():
     shm = made.banded({100: [200] * 5, 500: [9000] * 5})
     tcp = made.banded({100: [6000] * 5, 500: [6000] * 5}, transport="tcp")
-    assert "floor of 500 ns the order changes: tcp is 1.5 × as fast as shm" in said([shm, tcp])
+    assert "another placement, the order changed: tcp was 1.5 × as fast as shm" in said([shm, tcp])
 
 
 def test_a_size_is_said_once():
     text = " ".join(each.text for each in findings.findings(made.record(made.layers())))
     assert text.count("512 B × 500 keys") == 1
-    assert "shm keeps 0.86 of storage-only; tcp keeps 0.25" in text
+    assert "shm keeps 86% of the speed in the store alone; tcp keeps 25%" in text
     assert "shm spends 78% of the round trip in serve" in text
 
 
@@ -120,8 +120,8 @@ def test_only_a_saving_that_was_shown_is_advised(share, ci95, advised):
     saving = {"change": "--payload inplace", "share": share, "ci95": ci95}
     text = said([made.result(savings=[saving])], "advice")
     assert (
-        text.partition("layer, ")[2]
-        == advised * "on shm, --payload inplace would save 41% (38% to 44%)."
+        text.partition("64 B, ")[2]
+        == advised * "on shm, leaving the copies out (--payload inplace) saves 41% (38% to 44%)."
     )
 
 
@@ -147,11 +147,15 @@ def test_each_percentile_needs_its_own_count():
     ("keys", "words", "worry"),
     [
         ({"stopped_by": "precision", "precision": 0.05}, "on reaching --precision 5%", False),
-        ({"stopped_by": "max-time", "precision": 0.01}, "1 case short of --precision 1%", True),
+        (
+            {"stopped_by": "max-time", "precision": 0.01},
+            "Raise --max-time to know more. The run stopped at --max-time",
+            True,
+        ),
         (
             {"ci95": {"p50_ns": (980, 1020)}},
-            "±2%, at 95% confidence over this run's 5 trials. Another run can differ by more, "
-            "because hosts drift. The run stopped at --repeat 5",
+            "±2% (95% confidence, 5 trials). Another run can differ by more. The run stopped at "
+            "--repeat 5",
             False,
         ),
         ({"trials": 1}, "needs 3 trials. Use --repeat 3", True),
@@ -159,7 +163,8 @@ def test_each_percentile_needs_its_own_count():
     ],
 )
 def test_why_the_run_stopped(keys, words, worry):
-    text, worried = doubts.sureness(made.record([made.result(**keys)]))
+    text, worried = doubts.sureness(record := made.record([made.result(**keys)]))
+    text += f" {doubts.why_stopped(record)}"
     assert (words in text, worried) == (True, worry), text
 
 
