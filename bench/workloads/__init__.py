@@ -7,6 +7,7 @@ imply several workloads, the one that is listed last is chosen.
 NAMES = {
     "pingpong": "echo:PingPong",
     "stream": "echo:Stream",
+    "broadcast": "broadcast:Broadcast",
     "get": "regions:Get",
     "put": "regions:Put",
     "atomic": "regions:Atomic",

@@ -1,0 +1,1 @@
+"""`broadcast` sends each message from one writer to many readers."""

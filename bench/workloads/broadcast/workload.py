@@ -1,0 +1,59 @@
+"""The cases of `broadcast`. The writer takes the server's seat, and each reader a client's."""
+
+import struct
+
+from lanebench.bench.engine.case import MAX_LINKS, Case
+from lanebench.bench.engine.passes import Manner
+from lanebench.bench.engine.workload import Input, Spec, Workload
+from lanebench.errors import ConfigurationError
+from lanebench.settings import COUNT, TIME, Role, Setting
+
+#: A reader's receipt for a message: the reader's number, and when it had the message.
+RECEIPT = struct.Struct("<2Q")
+#: The key in `phases_ns` of the writer's CPU time in its sends. Each reader's key is its number.
+SENDING = "sending"
+
+# fmt: off
+READERS = Setting(
+    "readers", COUNT, "For broadcast: reading processes.", "4",
+    limits=(1, MAX_LINKS), role=Role.CASE, label="{} reader{s}")
+SLOW_READER = Setting[float | None](
+    "slow_reader", TIME, "For broadcast: the last reader sleeps this long over each message.",
+    limits=(0, 60), role=Role.CASE, key="slow_reader_s", label="one reader {} late")
+# fmt: on
+
+
+class Broadcast(Workload):
+    """An operation is one message. The next is sent when every reader has had it."""
+
+    title = "broadcasts"
+    settings = (Case.size_bytes, READERS, SLOW_READER)
+    defaults = {Case.loop: "python"}
+    implied_by = (READERS, SLOW_READER)
+    round_trips = True
+
+    def narrow(self, case: Case) -> Case:
+        return case.replace(clients=case[READERS], server_threads=1)
+
+    def settle(self, case: Case, given: Input) -> Case:
+        return case.replace(depth=1, rate=None, think_time_s=0)
+
+    def describe(self, case: Case) -> Spec:
+        return Spec(
+            message_bytes=max(case.size_bytes, RECEIPT.size),
+            marker_bytes=0 if case.size_bytes else 1,
+            memory_flags="--size or --readers",
+            all_take_part=True,
+            in_lockstep=True,
+            manners=(Manner.IN_PLACE,),
+            hidden_stages={"codec": "a broadcast counts any serialising as copy"},
+        )
+
+    def check(self, case: Case) -> None:
+        if case.loop != "python" or case.is_null:
+            raise ConfigurationError(
+                "broadcast measures the library's publisher, from Python and between processes.",
+                "Leave out --loop native and --transport null.",
+            )
+        if (case.get(SLOW_READER) or 0) >= case.timeout_s:
+            raise ConfigurationError("--slow-reader is not under --timeout.", "Raise --timeout.")
