@@ -13,7 +13,7 @@ SMALL = flags(**QUICK)
 
 
 def test_a_run_prints_a_table_and_writes_a_record(tmp_path):
-    done = lanebench("run", *SMALL, "-s", "8,64KiB", "--goal", "=1+1", cwd=tmp_path)
+    done = lanebench("run", *SMALL, "-s", "8,64KiB", "--goal", "=1+1", "--details", cwd=tmp_path)
     assert done.returncode == 0 and "\x1b" not in done.stdout + done.stderr
     assert max(map(len, done.stdout.splitlines())) <= 100
     assert all(word in done.stdout for word in ("64 KiB", "shm", "tcp", "slot", "sync", "copy"))
