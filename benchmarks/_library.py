@@ -1,5 +1,6 @@
-"""Running the programs of _library_echo.py."""
+"""Running the programs that measure the library and its rivals."""
 
+import importlib.util
 import statistics
 import subprocess
 import sys
@@ -11,17 +12,25 @@ from lanebench.units import format_time
 _LIMIT_S = 120
 
 
-def round_trip_ns(bench: Bench, contender: str, size_bytes: int) -> Measure:
-    command = [sys.executable, "-m", "benchmarks._library_echo", contender]
+def output_of(command: list[str]) -> str:
+    done = subprocess.run(command, capture_output=True, text=True, timeout=_LIMIT_S)
+    if done.returncode:
+        raise LanebenchError(f"`{' '.join(command)}` failed: {done.stderr}", "Run it by hand.")
+    return done.stdout
+
+
+def installed(bench: Bench, rival: str, package: str) -> bool:
+    if not (found := bool(importlib.util.find_spec(package))):
+        bench.skip(rival, f"{package} is not installed.")
+    return found
+
+
+def round_trip_ns(
+    bench: Bench, contender: str, size_bytes: int, python: str = sys.executable
+) -> Measure:
+    command = [python, "-m", "benchmarks._library_echo", contender]
     command += map(str, (size_bytes, *bench.cpus))
-
-    def measure() -> float:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=_LIMIT_S)
-        if done.returncode:
-            raise LanebenchError(f"`{' '.join(command)}` failed: {done.stderr}", "Run it by hand.")
-        return float(done.stdout)
-
-    return measure
+    return lambda: float(output_of(command))
 
 
 def report_extra_us(bench: Bench, name: str, more: str, less: str, messages: int) -> None:

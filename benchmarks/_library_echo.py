@@ -57,7 +57,7 @@ def _on_lanebench(
     url = f"{scheme}://{_NAME}"
 
     def server() -> None:
-        with lanebench.listen(url, max_message_bytes=array.nbytes + 64) as listener:
+        with lanebench.listen(url) as listener:
             channels = [listener.accept() for _ in range(idle + 1)]
         while True:
             answer(channels)
@@ -66,10 +66,12 @@ def _on_lanebench(
     return [lanebench.connect(url) for _ in range(idle + 1)]
 
 
-def views(array: Any) -> Any:
+def views(array: Any, hands_back: bool = True) -> Any:
+    """A long array that is sent back from its view is not copied. Otherwise both ends copy."""
+
     def answer(channels: Any) -> None:
         with channels[0].receive_array() as request:
-            channels[0].send_array(request)
+            channels[0].send_array(request if hands_back else array)
 
     [channel] = _on_lanebench(array, answer)
     for _ in _trips():
@@ -240,7 +242,7 @@ def aio(array: Any) -> Any:
     url, message = f"shm://{_NAME}", array.tobytes()
 
     async def server() -> None:
-        listener = await lanebench.aio.listen(url, max_message_bytes=array.nbytes)
+        listener = await lanebench.aio.listen(url)
         channel = await listener.accept()
         while True:
             await channel.send(await channel.recv())
@@ -279,14 +281,29 @@ def streams(array: Any) -> Any:
     return np.frombuffer(asyncio.run(client()), array.dtype)
 
 
-CONTENDERS: dict[str, Callable[[Any], Any]] = {
-    each.__name__: each
-    for each in (views, arrays, plain, buffers, pyzmq, pipe, torch_queues, iceoryx2, aio, streams)
-} | {
-    f"wait-{scheme}-{idle}": functools.partial(waiting, scheme, idle)
-    for scheme in ("shm", "uds")
-    for idle in (0, 63)
-}
+CONTENDERS: dict[str, Callable[[Any], Any]] = (
+    {
+        each.__name__: each
+        for each in (
+            views,
+            arrays,
+            plain,
+            buffers,
+            pyzmq,
+            pipe,
+            torch_queues,
+            iceoryx2,
+            aio,
+            streams,
+        )
+    }
+    | {"views-copied": functools.partial(views, hands_back=False)}
+    | {
+        f"wait-{scheme}-{idle}": functools.partial(waiting, scheme, idle)
+        for scheme in ("shm", "uds")
+        for idle in (0, 63)
+    }
+)
 
 if __name__ == "__main__":
     os.sched_setaffinity(0, [int(sys.argv[3])])

@@ -15,11 +15,13 @@ import lanebench
 
 #: A client that does not read its replies must not hold the others up for long.
 REPLY_TIMEOUT_S = 5
+#: Nor may a client make the server take any amount of memory.
+MAX_MESSAGE_BYTES = 16 << 20
 
 
 def serve(url, table):
-    with lanebench.listen(url) as listener:
-        print(f"serving {len(table)} rows at {listener.address}", flush=True)
+    with lanebench.listen(url, max_message_bytes=MAX_MESSAGE_BYTES) as listener:
+        print(f"serving {len(table)} rows at {listener.url}", flush=True)
         channels = []
         while True:
             for ready in lanebench.wait([listener, *channels]):

@@ -333,17 +333,28 @@ void pool_vacate(struct pool *pool, unsigned seat) {
 
 /* Blocks. */
 
-/* To touch more memory than the host has gets some process killed, so it is better to refuse. */
-static bool host_has(size_t bytes) {
-    FILE *file = bytes < CHECKED_BYTES ? NULL : fopen("/proc/meminfo", "re");
+/* The number that follows `label` at the start of a line of the file, or else `otherwise`. */
+static size_t figure_in(const char *path, const char *label, size_t otherwise) {
+    FILE *file = fopen(path, "re");
     if (!file)
-        return true;
-    size_t available_kib = SIZE_MAX;
+        return otherwise;
+    size_t figure = otherwise, length = strlen(label);
     for (char line[128]; fgets(line, sizeof line, file);)
-        if (sscanf(line, "MemAvailable: %zu", &available_kib) == 1)
+        if (!strncmp(line, label, length) && sscanf(line + length, "%zu", &figure) == 1)
             break;
     fclose(file);
-    return bytes / 1024 <= available_kib;
+    return figure;
+}
+
+/* To touch more memory than the host or the container has gets some process killed, so it is better
+ * to refuse. Only a container sees a limit at the root of the cgroups. */
+static bool host_has(size_t bytes) {
+    if (bytes < CHECKED_BYTES)
+        return true;
+    size_t used = figure_in("/sys/fs/cgroup/memory.stat", "anon ", 0) +
+                  figure_in("/sys/fs/cgroup/memory.stat", "shmem ", 0);
+    return bytes / 1024 <= figure_in("/proc/meminfo", "MemAvailable:", SIZE_MAX) &&
+           used + bytes <= figure_in("/sys/fs/cgroup/memory.max", "", SIZE_MAX);
 }
 
 static struct block *put_to_use(struct block *block, size_t size, unsigned seat) {

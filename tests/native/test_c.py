@@ -10,7 +10,7 @@ from support import ALLOWED, ROOT, require
 
 from lanebench.native import sources
 
-PROGRAMS = {"stress": 1000, "queue_property": 40, "hostile": 1000, "choices": 3}
+PROGRAMS = {"stress": 1000, "queue_property": 40, "hostile": 1000, "choices": 3, "carry": 400}
 #: All that the program `stress` needs of the core.
 STRESSED = ("core/*.c", "lanes/ring*.c", "lanes/tuner.c", "workloads/echo.c")
 SANITIZE = {
@@ -30,7 +30,9 @@ def build(folder, flags, native=ROOT / "native", compiler="cc", programs=PROGRAM
         subprocess.run([*common, *inputs, "-pthread", "-lm", "-o", folder / name], check=True)
 
     with ThreadPoolExecutor(len(ALLOWED)) as pool:
-        list(pool.map(compile_one, files or sources.core(".c", native)))
+        list(
+            pool.map(compile_one, files or [*sources.core(".c", native), *native.glob("pool/*.c")])
+        )
         list(pool.map(link, programs))
     return folder
 

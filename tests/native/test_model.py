@@ -1,4 +1,4 @@
-"""Checks tests/native/ring.pml with Spin."""
+"""Checks the models of the ring and of the pool with Spin."""
 
 import re
 import shutil
@@ -8,11 +8,11 @@ import pytest
 from support import ROOT, require
 
 
-def verify(folder, *switches):
+def verify(folder, *switches, model="ring.pml"):
     require(shutil.which("spin"), "needs the model checker spin")
-    shutil.copy(ROOT / "tests/native/ring.pml", folder)
+    shutil.copy(ROOT / "tests/native" / model, folder)
     for command in (
-        ["spin", *(f"-D{name}" for name in switches), "-a", "ring.pml"],
+        ["spin", *(f"-D{name}" for name in switches), "-a", model],
         ["cc", "-w", "-DSAFETY", "-o", "pan", "pan.c"],
     ):
         subprocess.run(command, cwd=folder, check=True, capture_output=True)
@@ -40,3 +40,23 @@ def test_nothing_is_lost_or_repeated_and_no_wake_up_is_missed(tmp_path, switches
 )
 def test_the_model_fails_when_the_protocol_is_broken(tmp_path, fault, complaint):
     assert complaint in verify(tmp_path, fault)
+
+
+def test_a_block_is_whole_while_it_is_held_and_free_in_the_end(tmp_path):
+    output = verify(tmp_path, model="pool.pml")
+    assert "errors: 0" in output
+    assert "too small" not in output and "not completed" not in output
+    assert len(re.findall(r"\(0 of \d+ states\)", output)) == 4  # every line was reached
+
+
+@pytest.mark.parametrize(
+    ("fault", "complaint"),
+    [
+        ("NOTE_FIRST", "pan:1: invalid end state"),
+        ("NO_VACATE", "pan:1: invalid end state"),
+        ("LETS_GO_EARLY", "pan:1: assertion violated"),
+        ("TRIM_WITHOUT_TAKING", "pan:1: assertion violated"),
+    ],
+)
+def test_the_pools_model_fails_when_the_protocol_is_broken(tmp_path, fault, complaint):
+    assert complaint in verify(tmp_path, fault, model="pool.pml")

@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 import pytest
 from library_support import fresh, pair, pool_bytes, program
-from support import until
+from support import until, with_own_mounts
 
 import lanebench
 from lanebench import errors
@@ -179,6 +179,23 @@ def test_a_message_that_the_host_has_no_memory_for_is_refused_and_costs_nothing(
                 pass
             client.send(b"next")
             assert server.recv() == b"next"
+
+
+def test_so_is_one_that_would_take_a_container_over_its_limit():
+    source = """
+import lanebench
+with lanebench.listen("null://limited") as listener, lanebench.connect(listener.url) as channel:
+    for size in (100 << 20, 200 << 20):
+        try:
+            with channel.reserve(size):
+                print("room")
+        except MemoryError as error:
+            print(error.status)
+"""
+    script = "mount -t tmpfs tmpfs /sys/fs/cgroup && cd /sys/fs/cgroup"
+    script += f" && echo {256 * MIB} >memory.max && echo anon {100 * MIB} >memory.stat"
+    command = with_own_mounts(script, sys.executable, "-c", source)
+    assert subprocess.check_output(command, text=True, timeout=100).split() == ["room", "oom"]
 
 
 def test_a_receiver_that_is_short_of_address_space_can_try_again():
