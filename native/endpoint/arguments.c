@@ -33,8 +33,11 @@ bool set_timeout(Endpoint *self, PyObject *given, struct call *call) {
 bool parse(Endpoint *self, PyObject *const *args, Py_ssize_t count, PyObject *names,
            Py_ssize_t required, struct call *call) {
     Py_ssize_t named = names ? PyTuple_GET_SIZE(names) : 0;
-    if (count < required || count + named > required + 1 ||
-        (named && PyUnicode_CompareWithASCIIString(PyTuple_GET_ITEM(names, 0), "timeout")))
+    for (Py_ssize_t i = 0; i < named; i++)
+        if (PyUnicode_CompareWithASCIIString(PyTuple_GET_ITEM(names, i), "timeout"))
+            return PyErr_Format(PyExc_TypeError, "got an unexpected keyword argument %R",
+                                PyTuple_GET_ITEM(names, i));
+    if (count < required || count + named > required + 1)
         return PyErr_Format(PyExc_TypeError, "takes %zd positional argument(s), and a timeout",
                             required);
     return set_timeout(self, count + named == required ? Py_None : args[required], call);

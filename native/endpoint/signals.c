@@ -114,10 +114,15 @@ void resume_signals(void) {
     if (--depth)
         return;
     PyObject *outcome = take_error(), *error = restore_handlers();
-    if (error && Py_AddPendingCall(raise_now, error))
-        Py_DECREF(error);
-    if (outcome)
+    if (error && outcome) {
+        /* Left for later, it would strike inside the code that handles the call's own exception. */
+        PyException_SetContext(error, outcome);
+        raise_error(error);
+    } else if (outcome) {
         raise_error(outcome);
+    } else if (error && Py_AddPendingCall(raise_now, error)) {
+        Py_DECREF(error);
+    }
 }
 
 int resume_signals_now(void) {

@@ -13,7 +13,8 @@
 bool signals_init(void);
 /* Gives 1 if the hold must be ended, 0 if this is not the main thread, and -1 for an exception. */
 int hold_signals(void);
-/* Ends a hold. If a handler that was held back raises, Python raises that after the present call. */
+/* Ends a hold. If a handler that was held back raises, that takes the place of an exception that is
+ * set. Otherwise Python raises it as soon as the present call has returned. */
 void resume_signals(void);
 /* Ends a hold. If a handler that was held back raises, this gives -1 with that exception. */
 int resume_signals_now(void);

@@ -1,4 +1,4 @@
-"""The five promises of docs/library.md, in their order."""
+"""The promises of docs/library.md, in their order. long_messages.py has the one about views."""
 
 import contextlib
 import math

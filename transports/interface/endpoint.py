@@ -22,12 +22,11 @@ from lanebench.errors import (
 from lanebench.native import _endpoint
 from lanebench.native.bindings import Probe, ffi, lib
 from lanebench.transports.interface import channel, exits
-from lanebench.transports.interface.transport import Options
-from lanebench.units import format_size
+from lanebench.transports.interface.transport import MAX_LIMIT_BYTES, Options
+from lanebench.units import KIB, format_size
 
 #: How long a close that nobody asked for, or that follows an error, bears with a stalled peer.
 _HASTY_S = 5.0
-_STILL_THERE = "It is still there: recv() takes it."
 #: What each open channel needs in order to close. In a reference cycle the collector runs
 #: finalizers in any order, and could close a channel's socket first, unless it is referred to here.
 _needed_to_close: dict[int, list[object]] = {}
@@ -172,13 +171,7 @@ class Endpoint(_endpoint.Endpoint, channel.Channel):
             case lib.LB_TOO_BIG if size < 0:
                 return ConfigurationError(f"a message cannot have {size} bytes.", "Give 0 or more.")
             case lib.LB_TOO_BIG:
-                limit = self.max_message_bytes
-                return ConfigurationError(
-                    f"a message of {size} bytes is over this channel's limit of {limit} "
-                    f"({format_size(limit)}).",
-                    "Split the message, or raise max_message_bytes in listen() or publish(). An "
-                    "array's header counts too.",
-                )
+                return _over_the_limit_error(size, self.max_message_bytes)
             case _endpoint.CARRIER_NO_MEMORY:
                 return no_memory_error(size, sending)
             case _endpoint.CARRIER_NO_DESCRIPTOR:
@@ -252,14 +245,27 @@ def objects_error() -> LanebenchError:
     )
 
 
+def _over_the_limit_error(size: int, limit: int) -> LanebenchError:
+    rounded = f" ({format_size(limit)})" if limit >= KIB else ""
+    can_raise = ", or raise max_message_bytes in listen() or publish()" * (limit < MAX_LIMIT_BYTES)
+    return ConfigurationError(
+        f"a message of {size} bytes is over this channel's limit of {limit}{rounded}.",
+        f"Split the message{can_raise}. An array's header counts too.",
+    )
+
+
 def other_message_error(size: int, call: str) -> LanebenchError:
     return ConfigurationError(
-        f"the next message, of {size} bytes, is not from {call}().", _STILL_THERE
+        f"the next message, of {format_size(size)}, is not from {call}().",
+        "It is still there. Receive it with the call that matches its send: recv(), recv_array() "
+        "or recv_arrays().",
     )
 
 
 def bad_header_error() -> LanebenchError:
-    return CorruptError("the next message has an impossible array header.", _STILL_THERE)
+    return CorruptError(
+        "the next message has an impossible array header.", "It is still there: recv() takes it."
+    )
 
 
 def no_memory_error(size: int, sending: bool) -> LanebenchError:

@@ -11,7 +11,7 @@ from typing_extensions import Self
 
 from lanebench.errors import ClosedError, DeadlineError
 from lanebench.transports.interface import channel as blocking
-from lanebench.transports.interface.transport import DEFAULT_TIMEOUT_S, seconds, whole_number
+from lanebench.transports.interface.transport import DEFAULT_TIMEOUT_S, seconds
 from lanebench.transports.library import broadcast, urls
 from lanebench.transports.library.async_channel import Channel
 from lanebench.transports.library.errands import in_thread
@@ -137,7 +137,7 @@ class Publisher(Channel):
         return len(self._channel._link.readers)
 
     async def wait_for(self, readers: int, timeout: float | None = None) -> None:
-        wanted, loop = whole_number("readers", readers), asyncio.get_running_loop()
+        wanted, loop = broadcast.count_of_readers(readers), asyncio.get_running_loop()
         timeout_s = self._channel._options.timeout_s if timeout is None else seconds(timeout)
         deadline = loop.time() + timeout_s
         while self.readers < wanted:

@@ -175,7 +175,7 @@ class Publisher(FanChannel):
 
     def wait_for(self, readers: int, timeout: float | None = None) -> None:
         """Wait until there are at least this many readers."""
-        wanted = whole_number("readers", readers)
+        wanted = count_of_readers(readers)
         timeout_s = self._options.timeout_s if timeout is None else seconds(timeout)
         deadline = time.monotonic() + timeout_s
         while (count := self.readers) < wanted:
@@ -204,6 +204,12 @@ class Publisher(FanChannel):
         if result == _endpoint.CLOSED:
             return ClosedError("the publisher is closed.", "Open another with publish().")
         return super()._error(result, sending, size, timeout_s)
+
+
+def count_of_readers(readers: int) -> int:
+    if (count := whole_number("readers", readers)) < 0:
+        raise ConfigurationError(f"there cannot be {count} readers.", "Give 0 or more.")
+    return count
 
 
 def too_few_readers_error(url: str, count: int, wanted: int, timeout_s: float) -> LanebenchError:

@@ -29,6 +29,8 @@ from lanebench.transports.meeting import socket_files
 from lanebench.transports.meeting.addresses import Address, join_host_port, local_host
 from lanebench.transports.meeting.wire import MAX_FRAME_BYTES, Frame, Wire, is_called_off, wait_for
 
+#: It ends the name of the protocol that a publisher and its subscribers speak.
+BROADCAST = ", broadcast"
 _MAX_WAITING = 64
 _MAX_GREETING_BYTES = 4096
 _SLICE_S = 0.05
@@ -242,11 +244,14 @@ def _proves(frame: Frame, secret: str, role: str, challenges: tuple[Any, Any]) -
 
 
 def _require_protocol(listening: object, connecting: object) -> None:
+    if listening == f"{connecting}{BROADCAST}":
+        raise ConfigurationError("that address is a publisher's.", "Use subscribe() to reach it.")
+    if connecting == f"{listening}{BROADCAST}":
+        raise ConfigurationError("that address is a listener's.", "Use connect() to reach it.")
     if listening != connecting:
         raise ConfigurationError(
             f"the listener speaks {listening!r:.80} and the connecting end {connecting!r:.80}.",
-            "Use the same version of lanebench, and the same transport, at both ends. "
-            "connect() goes with listen(), and subscribe() with publish().",
+            "Use the same version of lanebench, and the same transport, at both ends.",
         )
 
 

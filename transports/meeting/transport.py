@@ -15,7 +15,7 @@ from lanebench.transports.interface.channel import Channel, Listener, Peer
 from lanebench.transports.interface.endpoint import Endpoint
 from lanebench.transports.interface.transport import Options, Transport, seconds, whole_number
 from lanebench.transports.meeting.addresses import Address, join_host_port, remote_host
-from lanebench.transports.meeting.doorway import Doorway, credentials_of, knock
+from lanebench.transports.meeting.doorway import BROADCAST, Doorway, credentials_of, knock
 from lanebench.transports.meeting.wire import Frame, Wire
 
 
@@ -45,7 +45,7 @@ class MeetingTransport(Transport):
 
 def _protocol(transport: MeetingTransport, options: Options) -> str:
     """The number is that of the notes in native/pool/carrier.h, which go over every transport."""
-    return f"{transport.protocol}, notes 1{', broadcast' * options.broadcast}"
+    return f"{transport.protocol}, notes 1{BROADCAST * options.broadcast}"
 
 
 def _introduction(options: Options) -> Frame:

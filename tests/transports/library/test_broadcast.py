@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -145,11 +146,17 @@ time.sleep(600)
 
 def test_the_wrong_call_at_the_other_end_is_named():
     with broadcast(0) as (writer, _):
-        with pytest.raises(ValueError, match=r"subscribe\(\) with publish"):
+        with pytest.raises(ValueError, match="Use subscribe"):
             lanebench.connect(writer.url)
         with pytest.raises(TimeoutError, match="only 0 of 3 readers"):
             writer.wait_for(3, timeout=0.01)
         writer.send(b"to nobody")
+        with pytest.raises(ValueError, match="-1 readers"):
+            writer.wait_for(-1)
+    with lanebench.listen(fresh("shm")) as listener, ThreadPoolExecutor(1) as pool:
+        subscribing = pool.submit(lanebench.subscribe, listener.url)
+        until(lambda: not lanebench.wait([listener], 0) and subscribing.done())
+        assert "Use connect" in str(subscribing.exception())
     for use in (lambda: writer.send(b""), lambda: writer.wait_for(1)):
         with pytest.raises(ValueError, match="publisher is closed"):
             use()

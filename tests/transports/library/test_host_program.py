@@ -139,6 +139,21 @@ def test_any_signal_is_held_back_from_a_transport_in_python_and_then_answered():
         assert reader.recv(0) == b"whole"
 
 
+def test_a_handlers_exception_is_not_put_off_until_the_calls_own_is_being_handled():
+    def fail(size):
+        signal.raise_signal(signal.SIGWINCH)
+        raise KeyError
+
+    with lanebench.publish(fresh("shm")) as writer, raising_on(signal.SIGWINCH):
+        writer._link.reserve = fail
+        try:
+            writer.send(b"")
+        except Interrupt as error:
+            assert isinstance(error.__context__, KeyError)
+        else:
+            pytest.fail("the handler's exception was lost")
+
+
 def test_what_the_kernel_does_with_signals_is_left_as_it_was():
     source = """
 import ctypes, faulthandler, signal, sys, lanebench
