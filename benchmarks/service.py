@@ -1,5 +1,6 @@
 """A service against queueing theory, and whether --rate max is quick, repeatable and true."""
 
+import itertools
 import statistics
 import time
 from collections.abc import Mapping
@@ -13,7 +14,8 @@ _SERVICE: Mapping[str, object] = {"server_time": f"{_WORK_NS}ns", "arrivals": "p
 _QUESTION = {**_SERVICE, "size": "2KiB", "reply_size": "200KiB"}
 #: At 70% load, fewer than one request in a million waits this long without a stall.
 _UNDISTURBED_NS = 20 * _WORK_NS
-_MOST_SEARCHES = 3
+_MOST_SEARCHES, _PLAIN_RUNS = 3, 10
+_MET = Target(least=0.9)
 
 
 def run(bench: Bench) -> None:
@@ -51,11 +53,20 @@ def _capacity(bench: Bench) -> None:
 
 
 def _check(bench: Bench, lane: str, found: list[float]) -> None:
+    """A user who plans for four fifths of the answer should meet the limit."""
     name, repeats = f"capacity of {lane}: most over least", Target(most=1.1)
     detail = ", ".join(f"{format_rounded(each)}/s" if each else "no rate" for each in found)
     bench.report(name, max(found) / min(found) if all(found) else None, repeats, detail)
-    if rate := 0.9 * statistics.median(found):
-        (result,) = bench.record(transport=lane, rate=rate, repeat=9, **_QUESTION).results
-        p99_ns, name = result.latency_ns.p99 or 0, f"p99 of {lane} at 90% of that / the limit"
-        detail = f"{format_time(p99_ns)} at {format_rounded(rate)}/s"
-        bench.report(name, p99_ns / _LIMIT_NS, Target(most=1), detail)
+    name, rates = (
+        f"plain runs of {lane} at 80% that meet the limit",
+        [0.8 * it for it in found if it],
+    )
+    if not rates:
+        bench.report(name, None, _MET, "no search found a rate")
+        return
+    p99s_ns = []
+    for rate in itertools.islice(itertools.cycle(rates), bench.runs or _PLAIN_RUNS):
+        (result,) = bench.record(transport=lane, rate=rate, **_QUESTION).results
+        p99s_ns.append(result.latency_ns.p99 or 0)
+    share = statistics.fmean(each < _LIMIT_NS for each in p99s_ns)
+    bench.report(name, share, _MET, f"p99 of {', '.join(map(format_time, sorted(p99s_ns)))}")

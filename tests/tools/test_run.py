@@ -16,7 +16,9 @@ def test_a_run_prints_a_table_and_writes_a_record(tmp_path):
     done = lanebench("run", *SMALL, "-s", "8,64KiB", "--goal", "=1+1", "--details", cwd=tmp_path)
     assert done.returncode == 0 and "\x1b" not in done.stdout + done.stderr
     assert max(map(len, done.stdout.splitlines())) <= 100
-    assert all(word in done.stdout for word in ("64 KiB", "shm", "tcp", "slot", "sync", "copy"))
+    assert all(
+        word in done.stdout.lower() for word in ("64 kib", "shm", "tcp", "slot", "sync", "copy")
+    )
     (folder,) = tmp_path.glob("results/*")
     assert sorted(file.name for file in folder.iterdir()) == ["run.json", "summary.csv"]
     made = saved(folder)

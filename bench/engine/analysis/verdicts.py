@@ -42,7 +42,8 @@ def choices(scope: Scope) -> Iterator[str]:
 
 
 def _all(scope: Scope, count: int) -> str:
-    return f"in all {count:,} cases" if scope.case_keys else f"at all {count:,} sizes"
+    every = "both" if count == 2 else f"all {count:,}"
+    return f"in {every} cases" if scope.case_keys else f"at {every} sizes"
 
 
 def _contests(scope: Scope) -> list[list[Result]]:
