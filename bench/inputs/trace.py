@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import TYPE_CHECKING, BinaryIO, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,10 +13,13 @@ from lanebench.bench.inputs.files import unpacked
 from lanebench.bench.inputs.isolation import read_isolated
 from lanebench.bench.inputs.trace_columns import Reading
 
+if TYPE_CHECKING:
+    from lanebench.bench.inputs.traffic.requests import Requests
+
 MAX_MESSAGES = 10_000_000
 #: The modules that read traces, in the order that they are asked. Each has `recognises(head)`,
 #: which gets the file's first bytes, and `read(path, stream, asked)`. The last takes any file.
-FORMATS = ("trace_table",)
+FORMATS = ("traffic.pcap_file", "trace_table")
 
 _UNSAID = Reading()
 
@@ -37,6 +40,8 @@ class Trace:
     connections: int | None
     summary: str
     ignored_columns: list[str]
+    #: The same rows with all that is known of them, if they have times and connections.
+    traffic: "Requests | None" = None
 
     def digest(self) -> str:
         """Returns a SHA-256 of the numbers, which does not depend on how the file was saved."""
@@ -53,7 +58,9 @@ def read_trace(path: Path, asked: Reading = _UNSAID) -> Trace:
 
 
 def trace_in(path: Path, file: BinaryIO, asked: Reading = _UNSAID) -> Trace:
+    from lanebench.bench.inputs.traffic.traces import as_asked
+
     stream = unpacked(path, file)
     readers = (import_module(f"{__package__}.{name}") for name in FORMATS)
     reader = next(each for each in readers if each.recognises(stream.peek()))
-    return cast(Trace, reader.read(path, stream, asked))
+    return as_asked(path, cast(Trace, reader.read(path, stream, asked)), asked)

@@ -41,6 +41,10 @@ class Reading:
     block_tokens: int | None = None
     #: Whether the first row is a header.
     header: bool | None = None
+    #: For captured traffic: the port or endpoint to keep, and how to take doubtful turns.
+    port: int | None = None
+    endpoint: str | None = None
+    turns: str | None = None
 
 
 @dataclass(frozen=True)

@@ -14,12 +14,6 @@ _Numbers = NDArray[np.uint64]
 _Counts = NDArray[np.int64]
 
 
-def _most_overlapping(starts: NDArray[np.integer], ends: NDArray[np.integer]) -> int:
-    """The starts must be in order."""
-    over = np.sort(ends).searchsorted(starts, "right")
-    return int((np.arange(1, len(starts) + 1) - over).max())
-
-
 class Connections:
     def __init__(self) -> None:
         self._names = Numbering()
@@ -27,18 +21,9 @@ class Connections:
     def add(self, cells: Cells, repeats: _Counts) -> None:
         self._names.add(cells.filled("-").text.take(np.arange(len(repeats)).repeat(repeats)))
 
-    def most_at_once(self, times_ns: _Numbers | None, server_times_ns: _Numbers | None) -> int:
-        """A connection is in use from its first request until its last has been served."""
-        if not len(ids := self._names.finish()):
-            return 0
-        firsts = np.flatnonzero(is_first(ids))
-        lasts = np.zeros(len(firsts), np.uint32)
-        np.maximum.at(lasts, ids, np.arange(len(ids), dtype=np.uint32))
-        most = _most_overlapping(firsts, lasts + 1)
-        if times_ns is None or server_times_ns is None:
-            return most
-        ends_ns = times_ns[lasts] + server_times_ns[lasts]
-        return max(most, _most_overlapping(times_ns[firsts], ends_ns))
+    def ids(self) -> NDArray[np.uint32]:
+        """Returns the number of each row's connection. It can be called once."""
+        return self._names.finish()
 
 
 class Blocks:

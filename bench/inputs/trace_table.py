@@ -28,6 +28,8 @@ from lanebench.bench.inputs.trace_names import (
     TIME,
     is_header,
 )
+from lanebench.bench.inputs.traffic.columns import DETAILS, Details, capture_columns
+from lanebench.bench.inputs.traffic.traces import most_at_once
 from lanebench.units import format_size, format_time
 
 
@@ -40,6 +42,7 @@ def read(path: Path, stream: io.BufferedReader, asked: Reading) -> Trace:
     with open_table(path, stream, hints) as table:
         units = take_units_row(table)
         roles = find_columns(table, units, asked)
+        roles |= capture_columns(table, roles)
         return _read(table, roles, _batches(table, roles, bool(units)), asked.block_tokens)
 
 
@@ -64,7 +67,8 @@ def _read(
     batches: Iterator[dict[str, Cells]],
     block_tokens: int | None,
 ) -> Trace:
-    numeric = (each.index for role, each in roles.items() if role not in (BLOCKS, CONNECTION))
+    named = (BLOCKS, CONNECTION, *DETAILS)
+    numeric = (each.index for role, each in roles.items() if role not in named)
     first_cells = (cell for index in numeric for cell in table.sample[index])
     mark = decimal_mark(first_cells) if table.is_delimited else "."
     kind = "count" if block_tokens else "size"
@@ -76,7 +80,7 @@ def _read(
     if timed := next((role for role in (TIME, GAP) if role in roles), ""):
         column = roles[timed]
         clock = Clock(table.sample[column.index], timed == GAP, column.scale, mark, column.is_whole)
-    connections, blocks = Connections(), Blocks(block_tokens or 1)
+    connections, details, blocks = Connections(), Details(mark), Blocks(block_tokens or 1)
     # Pages that are never written cost nothing, and joining pieces would need all of it twice.
     found = {role: np.zeros(MAX_MESSAGES, np.uint64) for role in (*readers, timed) if role in roles}
     total = 0
@@ -96,6 +100,7 @@ def _read(
             found[role][span] = values.repeat(repeats) if COUNT in roles else values
         if CONNECTION in roles:
             connections.add(cells[CONNECTION], repeats)
+            details.add(cells, rows, repeats)
         if BLOCKS in roles:
             blocks.add(cells[BLOCKS], rows[SIZE], repeats)
     if not total:
@@ -103,16 +108,20 @@ def _read(
     found = {role: values[:total] for role, values in found.items()}
     times_ns = clock.from_start(found[timed]) if timed else None
     used = [column.index for column in roles.values()]
-    said = ", ".join(_described(table, role, column) for role, column in roles.items())
+    said = ", ".join(_described(table, *each) for each in roles.items() if each[0] not in DETAILS)
+    ids = connections.ids()
     return Trace(
         sizes=found[SIZE],
         times_ns=times_ns,
         replies_bytes=found.get(REPLY),
         server_times_ns=found.get(SERVER),
         unseen_tokens=blocks.unseen_tokens() if BLOCKS in roles else None,
-        connections=connections.most_at_once(times_ns, found.get(SERVER)) or None,
+        connections=most_at_once(ids, times_ns, found.get(SERVER)) if len(ids) else None,
         summary=table.summary(used, f"{plural(total, 'message')}, with {said}"),
         ignored_columns=table.ignored(used),
+        traffic=details.requests(times_ns, found, ids)
+        if times_ns is not None and len(ids)
+        else None,
     )
 
 

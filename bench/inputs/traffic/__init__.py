@@ -1,0 +1,1 @@
+"""The traffic of a real program: its messages, joined into requests, and the files that hold it."""
