@@ -1,1 +1,1 @@
-"""A program's socket traffic as a trace: program -> log -> connections -> requests -> summary."""
+"""Recording traffic: from outside a program (watch.py), or from inside it (the other files)."""

@@ -1,135 +1,132 @@
-"""Which connection each logged call belongs to, which end asks, and which end's view is kept."""
+"""From the calls in a capture's log to the messages of each connection, each counted once."""
 
-import ipaddress
-import os
-import socket
-import struct
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lanebench.bench.inputs.traffic.requests import MESSAGE, Endpoint, Requests, Vantage, join
+from lanebench.native.bindings import lib
+from lanebench.tools.capture.ends import PAIR, End, ends_in
 from lanebench.tools.capture.log import Contents, Kind
-from lanebench.transports.meeting.addresses import join_host_port
 
-_PAIR = "a socket pair"
-
-
-@dataclass(frozen=True)
-class End:
-    """Of a connection, in the captured program."""
-
-    cookie: int
-    #: As the other end would name them too.
-    local: str
-    peer: str
-    is_stream: bool
-    #: Whether it makes the requests. None until its calls have been looked at, if they decide.
-    asks: bool | None
-
-    @property
-    def service(self) -> str:
-        """The address that the requests go to."""
-        name = self.peer if self.asks else self.local
-        return _PAIR if name.startswith(_PAIR) else name or "an unnamed socket"
+#: A reader takes one message in several calls. If it waited longer between them, there were two.
+_READ_GAP_NS = 2_000_000
 
 
 @dataclass(frozen=True)
-class Traffic:
-    ends: list[End]
-    #: The sends and receives, by end and then by time.
-    calls: NDArray[np.void]
-    #: For each call, an index into `ends`.
-    end_of: NDArray[np.intp]
+class _Tally:
+    sent_bytes: int
+    received_bytes: int
 
 
-def sort_out(log: Contents) -> Traffic:
-    ends, index_of = _ends(log)
+def requests_in(log: Contents, turns: str | None = None) -> Requests | None:
+    """None if the program had no traffic."""
+    ends, index_of = ends_in(log)
     calls = log.events[log.events["kind"] <= Kind.RECEIVED]
     flows, inverse = np.unique(calls["flow"], return_inverse=True)
     end_of = np.array([index_of.get(flow, -1) for flow in flows.tolist()], np.intp)[inverse]
     order = np.lexsort((calls["time_ns"], end_of))
     order = order[end_of[order] >= 0]
     calls, end_of = calls[order], end_of[order]
+    if not (views := _views(ends, _tallies(ends, calls, end_of))):
+        return None
 
+    connection_of, twin_of = np.full((2, len(ends)), -1)
+    endpoints: dict[Endpoint, int] = {}
+    endpoint_of = []
+    for number, view in enumerate(views):
+        connection_of[view], end = number, ends[view[0]]
+        seen_at = Vantage.CLIENT if end.asks else Vantage.SERVER
+        if len(view) == 2:
+            twin_of[view], seen_at = view[::-1], Vantage.BOTH
+        endpoint_of.append(endpoints.setdefault(Endpoint(end.service, seen_at), len(endpoints)))
+    messages = _messages(ends, calls, end_of, connection_of, twin_of)
+    return join(messages, list(endpoints), np.array(endpoint_of, np.intp), turns)
+
+
+def _tallies(
+    ends: list[End], calls: NDArray[np.void], end_of: NDArray[np.intp]
+) -> dict[int, _Tally]:
+    """Of the ends that had traffic. This also decides who asks, where the opening has not."""
     used, firsts, counts = np.unique(end_of, return_index=True, return_counts=True)
     sent = calls["kind"] != Kind.RECEIVED
-    sends = np.bincount(end_of, sent)[used]
-    sizes = np.bincount(end_of, calls["amount"])[used]
-    views: dict[int, tuple[bool, bool]] = {}
-    for index, first, count, out, size in zip(used, firsts, counts, sends, sizes, strict=True):
-        end, one_way = ends[index], out in (0, count)
-        if one_way or end.asks is None:
-            ends[index] = end = replace(end, asks=bool(sent[first]))
+    outs, ins = (np.bincount(end_of, calls["amount"] * marks)[used] for marks in (sent, ~sent))
+    tallies = {}
+    for index, first, count, out, received in zip(used, firsts, counts, outs, ins, strict=True):
+        if ends[index].asks is None:
+            ends[index] = replace(ends[index], asks=bool(sent[first]))
         # An event loop wakes itself with single bytes, which are nobody's messages.
-        if not (one_way and size == count and end.service == _PAIR):
-            views[index] = (not one_way and not end.asks, bool(end.asks))
-    kept = np.isin(end_of, _one_view_each(ends, views))
-    return Traffic(ends, calls[kept], end_of[kept])
+        if not (sorted((out, received)) == [0, count] and ends[index].service == PAIR):
+            tallies[int(index)] = _Tally(int(out), int(received))
+    return tallies
 
 
-def _one_view_each(ends: list[End], views: dict[int, tuple[bool, bool]]) -> list[int]:
-    """Where the program holds both ends, the one that replies knows most: it has the server's time.
-    Failing that it is the sender, which knows where each message ends."""
-    best: dict[tuple[str, str, bool], tuple[bool, bool]] = defaultdict(lambda: (False, False))
-    for index, view in views.items():
-        key = ends[index].local, ends[index].peer, ends[index].is_stream
-        best[key] = max(best[key], view)
+def _views(ends: list[End], tallies: dict[int, _Tally]) -> list[list[int]]:
+    """For each connection, the one or two ends whose calls describe it.
 
-    def wins(end: End) -> bool:
-        ours, theirs = (end.local, end.peer, end.is_stream), (end.peer, end.local, end.is_stream)
-        return theirs not in best or (best[ours], ours) >= (best[theirs], theirs)
-
-    return [index for index in views if wins(ends[index])]
-
-
-def _ends(log: Contents) -> tuple[list[End], dict[int, int]]:
-    """The ends, and for each flow its index among them."""
-    openings = log.events[log.events["kind"] > Kind.RECEIVED][["flow", "kind", "amount"]]
-    opened = {cookie: (kind, amount) for cookie, kind, amount in openings.tolist()}
-    found: dict[int, End] = {}
-    for flow, cookie, kind, pid, local_bytes, peer_bytes, local, peer in log.flows.tolist():
-        how, amount = opened.get(cookie, (None, 0))
-        is_stream, has_roles = kind == socket.SOCK_STREAM, kind != socket.SOCK_DGRAM
-        if flow in found or (ours := _name(local[:local_bytes], has_roles)) is None:
-            continue
-        theirs = _name(peer[:peer_bytes], has_roles) or ""
-        if how == Kind.PAIRED:
-            ours, theirs = f"{_PAIR} {cookie}", f"{_PAIR} {amount}"
-        elif has_roles and how == Kind.CONNECTED:  # a Unix socket's client has no name
-            ours = ours or f"process {amount}"
-        elif has_roles and pid:
-            theirs = theirs or f"process {pid}"
-        asks = {Kind.CONNECTED: True, Kind.ACCEPTED: False}.get(how) if has_roles and how else None
-        found[flow] = End(cookie, ours, theirs, is_stream, asks)
-
-    # A call that names no peer, on a socket that only ever had one, was with that one.
-    named = defaultdict(set)
-    for end in found.values():
-        if end.peer:
-            named[end.cookie].add(end)
-    indices: dict[End, int] = {}
-    index_of = {}
-    for flow, end in found.items():
-        (whole,) = named[end.cookie] if len(named[end.cookie]) == 1 else (end,)
-        index_of[flow] = indices.setdefault(whole, len(indices))
-    return list(indices), index_of
-
-
-def _name(address: bytes, with_host: bool) -> str | None:
-    """None for a family that carries no messages between programs, such as netlink.
-
-    A datagram socket often does not know its own host, so only ports can match its two ends.
+    Where the program holds both ends and they can be matched, both are used. Otherwise the end that
+    replies knows most, as it has the server's time. Failing that, the sender knows where each
+    message ends.
     """
-    (family,) = struct.unpack("=H", address[:2].ljust(2, b"\0"))
-    if family == socket.AF_UNIX:
-        path = address[2:]
-        return os.fsdecode(b"@" + path[1:] if path[:1] == b"\0" else path.partition(b"\0")[0])
-    if family not in (socket.AF_INET, socket.AF_INET6):
-        return None
-    port = int.from_bytes(address[2:4], "big")
-    if not with_host:
-        return f"UDP port {port}"
-    host = ipaddress.ip_address(address[4:8] if family == socket.AF_INET else address[8:24])
-    return join_host_port(str(getattr(host, "ipv4_mapped", None) or host), port)
+    groups: dict[tuple[str, str, bool], list[int]] = defaultdict(list)
+    for index in tallies:
+        groups[ends[index].local, ends[index].peer, ends[index].is_stream].append(index)
+
+    def worth(group: list[int]) -> tuple[bool, bool]:
+        sends = [ends[index].asks for index in group if tallies[index].sent_bytes]
+        return False in sends, True in sends
+
+    views = []
+    for key, ours in groups.items():
+        theirs = groups.get(other := (key[1], key[0], key[2]), [])
+        if key[2] and len(ours) == len(theirs) == 1 and ends[ours[0]].asks != ends[theirs[0]].asks:
+            one, two = tallies[ours[0]], tallies[theirs[0]]
+            if one.sent_bytes >= two.received_bytes and two.sent_bytes >= one.received_bytes:
+                views += [ours + theirs] * (key > other)
+                continue
+        if not theirs or (worth(ours), key) >= (worth(theirs), other):
+            views += [[index] for index in ours]
+    return views
+
+
+def _messages(
+    ends: list[End],
+    calls: NDArray[np.void],
+    end_of: NDArray[np.intp],
+    connection_of: NDArray[np.intp],
+    twin_of: NDArray[np.intp],
+) -> NDArray[np.void]:
+    """With both ends in view, a message is a send, and it lasts until the other end has read it."""
+    sent, times_ns, amounts = calls["kind"] != Kind.RECEIVED, calls["time_ns"], calls["amount"]
+    ends_ns = times_ns + calls["took_us"].astype(np.int64) * 1000
+    twins = twin_of[end_of]
+    matched = np.flatnonzero(sent & (twins >= 0))
+    outs, ins = (np.append(0, np.cumsum(amounts * marks)) for marks in (sent, ~sent))
+    starts = end_of.searchsorted(np.arange(len(ends) + 1))
+    wanted = outs[matched + 1] - outs[starts[end_of[matched]]] + ins[starts[twins[matched]]]
+    reads = ins.searchsorted(wanted) - 1
+    was_read = reads < starts[twins[matched] + 1]
+    read_ns = ends_ns.copy()
+    read_ns[matched[was_read]] = times_ns[reads[was_read]]
+
+    kept = np.flatnonzero((connection_of[end_of] >= 0) & (sent | (twins < 0)))
+    kept = kept[np.lexsort((times_ns[kept], connection_of[end_of[kept]]))]
+    own, sent = end_of[kept], sent[kept]
+    is_stream = np.array([end.is_stream for end in ends])[own]
+    gaps_ns = times_ns[kept[1:]] - ends_ns[kept[:-1]]
+    goes_on = np.where(sent[1:], calls["kind"][kept[:-1]] == Kind.SENT_PART, gaps_ns < _READ_GAP_NS)
+    goes_on &= (own[1:] == own[:-1]) & (sent[1:] == sent[:-1]) & (is_stream | sent)[1:]
+    goes_on &= np.diff(np.cumsum(amounts[kept]) // lib.MESSAGE_MOST_BYTES) == 0
+    firsts = np.flatnonzero(np.append(True, ~goes_on))
+
+    messages = np.zeros(len(firsts), MESSAGE)
+    messages["time_ns"] = times_ns[kept[firsts]]
+    messages["end_ns"] = np.maximum.reduceat(np.maximum(read_ns, times_ns)[kept], firsts)
+    messages["size"] = np.add.reduceat(amounts[kept], firsts)
+    messages["connection"] = connection_of[own[firsts]]
+    from_server = sent != np.array([bool(end.asks) for end in ends])[own]
+    flags = from_server * lib.MESSAGE_FROM_SERVER | ~is_stream * lib.MESSAGE_DATAGRAM
+    messages["flags"] = (flags | calls["crossed"][kept] * lib.MESSAGE_CROSSED)[firsts]
+    return messages[np.argsort(messages["time_ns"], kind="stable")]

@@ -18,9 +18,10 @@ import pytest
 from support import LANEBENCH, QUICK, flags, lanebench, require, saved
 
 from benchmarks import redis
+from lanebench.bench.inputs.traffic.csv_text import csv_text
 from lanebench.errors import UnavailableError
 from lanebench.native.capture import library
-from lanebench.tools.capture import connections, requests, summary
+from lanebench.tools.capture import connections, summary
 from lanebench.tools.capture.log import Log
 
 PRELUDE = """
@@ -50,16 +51,41 @@ def shapes(rows):
     return [tuple(int(row[k]) for k in ("size_bytes", "reply_bytes", "connection")) for row in rows]
 
 
-def logged(command, **limits):
-    with contextlib.closing(Log(**limits)) as log, log.environment(library()) as added:
-        subprocess.run(command, env=os.environ | added, check=True, timeout=60)
+def attached(log):
+    return os.environ | {"LD_PRELOAD": str(log.library), "LANEBENCH_CAPTURE": str(log.path)}
+
+
+def logged(command, stdin=None, **limits):
+    with contextlib.closing(Log(library(), **limits)) as log:
+        subprocess.run(command, env=attached(log), stdin=stdin, check=True, timeout=60)
         return log.read()
+
+
+def rows_in(log):
+    return rows_of(csv_text(connections.requests_in(log)))
 
 
 def trace(source, *words):
     """The rows, without the cost of starting the command line."""
-    found = requests.join(connections.sort_out(logged(python(source, *words))))
-    return rows_of(found.csv()), found
+    found = connections.requests_in(logged(python(source, *words)))
+    return rows_of(csv_text(found)), found
+
+
+@contextlib.contextmanager
+def server(serve):
+    """Gives the port of a server that is outside the capture."""
+
+    def accept():
+        with contextlib.suppress(OSError):
+            while True:
+                with listener.accept()[0] as end:
+                    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    serve(end)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=accept, daemon=True).start()
+        yield listener.getsockname()[1]
+        listener.shutdown(socket.SHUT_RDWR)
 
 
 def compiled(folder, *options):
@@ -70,8 +96,8 @@ def compiled(folder, *options):
 
 @pytest.mark.parametrize("options", ["-O0", "-O1 -D_FORTIFY_SOURCE=2 -D_FILE_OFFSET_BITS=64"])
 def test_every_call_is_counted_once_and_behaves_as_before(tmp_path, options):
-    found = requests.join(connections.sort_out(logged([compiled(tmp_path, *options.split())])))
-    assert shapes(rows_of(found.csv())) == [(n, 100 + n, 1) for n in range(1, 9)]
+    rows = rows_in(logged([compiled(tmp_path, *options.split())]))
+    assert shapes(rows) == [(n, 100 + n, 1) for n in range(1, 9)]
 
 
 @pytest.mark.parametrize("family", ["tcp", "unix"])
@@ -108,16 +134,14 @@ def test_threads_and_children_at_both_ends_give_each_request_once(tmp_path, fami
     assert all(float(row["server_time_s"]) >= 0.002 for row in rows)
     times_s = [float(row["time_s"]) for row in rows]
     assert times_s == sorted(times_s) and times_s[0] == 0 and times_s[-1] >= 0.008
-    assert len(found.services) == 1
+    assert len(found.by_endpoint()) == 1
 
 
-def test_a_client_alone_leaves_the_server_time_empty_and_a_greeting_out():
-    def serve():
-        for _ in range(2):
-            with listener.accept()[0] as end:
-                end.sendall(b"hello")
-                while end.recv(30, socket.MSG_WAITALL):
-                    end.sendall(bytes(70))
+def test_a_client_alone_keeps_the_greeting_and_leaves_the_server_time_empty():
+    def serve(end):
+        end.sendall(b"hello")
+        while end.recv(30, socket.MSG_WAITALL):
+            end.sendall(bytes(70))
 
     source = """
         for _ in range(2):  # with the same descriptor, closed out of the library's sight
@@ -127,12 +151,45 @@ def test_a_client_alone_leaves_the_server_time_empty_and_a_greeting_out():
                 ask(copy, 30, 70)
             os.closerange(end.detach(), 99)
     """
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        threading.Thread(target=serve, daemon=True).start()
-        rows, found = trace(source, port := listener.getsockname()[1])
-    assert shapes(rows) == [(30, 70, 1)] * 2 + [(30, 70, 2)] * 2
+    with server(serve) as port:
+        rows, _ = trace(source, port)
+    assert shapes(rows) == [(*it, n) for n in (1, 2) for it in [(0, 5), (30, 70), (30, 70)]]
     assert {row["server_time_s"] for row in rows} == {""}
-    assert (found.greeting_bytes, found.services) == (10, {f"127.0.0.1:{port}": 4})
+    assert all(float(row["latency_s"]) > 0 for row in rows if int(row["size_bytes"]))
+    assert {(it["endpoint"], it["seen_at"]) for it in rows} == {
+        (f"tcp://127.0.0.1:{port}", "client")
+    }
+
+
+def test_requests_that_leave_while_replies_wait_are_pipelined():
+    def serve(end):
+        while end.recv(100, socket.MSG_WAITALL):
+            end.sendall(bytes(40))
+
+    source = """
+        end = socket.create_connection(("127.0.0.1", int(sys.argv[1])))
+        for n in range(1, 11):
+            end.send(bytes(100))
+            while len(end.recv(400, socket.MSG_PEEK)) < 40 * n: time.sleep(0.001)
+        take(end, 400)
+    """
+    with server(serve) as port:
+        rows, found = trace(source, port)
+    assert [row["size_bytes"] for row in rows] == ["100"] * 10
+    assert found.reply_bytes.sum() == 400 and not found.doubt()
+
+
+def test_a_reply_keeps_its_chunks_and_their_times():
+    rows, _ = trace("""
+        a, b = socket.socketpair()
+        a.send(bytes(9)); take(b, 9)
+        for size in (50, 60, 70):
+            time.sleep(0.005); b.send(bytes(size))
+        take(a, 180)
+    """)
+    sizes, times = zip(*(each.split("@") for each in rows[0]["chunks"].split()), strict=True)
+    assert shapes(rows) == [(9, 180, 1)] and sizes == ("50", "60", "70")
+    assert all(float(time) >= 0.005 * n for n, time in enumerate(times, 1))
 
 
 def test_messages_with_no_reply_stay_apart_and_wake_ups_are_left_out():
@@ -151,11 +208,9 @@ def test_a_long_silence_ends_a_request():
         end.send(bytes(9)); time.sleep(0.55); ask(end, 8, 2)
     """
     ours, theirs = socket.socketpair()
-    with ours, theirs, contextlib.closing(Log()) as log, log.environment(library()) as added:
+    with ours, theirs:
         ours.send(b"ok")
-        subprocess.run(python(source), stdin=theirs, env=os.environ | added, check=True, timeout=60)
-        found = requests.join(connections.sort_out(log.read()))
-    assert shapes(rows_of(found.csv())) == [(9, 0, 1), (8, 2, 1)]
+        assert shapes(rows_in(logged(python(source), stdin=theirs))) == [(9, 0, 1), (8, 2, 1)]
 
 
 def test_the_peers_of_one_udp_socket_are_told_apart():
@@ -176,9 +231,26 @@ def test_the_peers_of_one_udp_socket_are_told_apart():
 @pytest.mark.parametrize("limit", [{"most_events": 20}, {"most_flows": 6}])
 def test_a_full_log_keeps_the_start_and_says_so(limit):
     log = logged(python("for n in range(2, 50): exchange(n, 7)"), **limit)
-    found = requests.join(connections.sort_out(log))
-    assert shapes(rows_of(found.csv())) == [(2, 7, 1), (3, 7, 2), (4, 7, 3)]
-    assert "holds only the start" in " ".join(summary.lines(found, log, Path("t.csv")))
+    assert shapes(rows_in(log)) == [(2, 7, 1), (3, 7, 2), (4, 7, 3)]
+    assert "holds only the start" in " ".join(summary.warnings_of(log))
+
+
+def test_more_calls_than_the_log_holds_are_kept_or_counted(tmp_path):
+    source = """
+        a, b = socket.socketpair()
+        for n in range(20_000):
+            a.send(b"ab"); b.recv(2); b.send(b"c"); a.recv(1)
+            if n % 5000 == 4999 and sys.argv[1:]: print(flush=True); input()
+    """
+    assert logged(python(source)).lost == 2 + 80_000 - 65_536
+    with contextlib.closing(Log(library())) as log:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+        with subprocess.Popen(python(source, "waits"), env=attached(log), **pipes) as job:
+            while job.stdout.readline():
+                log.drain()
+                job.stdin.write(b"\n")
+        contents = log.read()
+    assert not contents.lost and len(connections.requests_in(contents)) == 20_000
 
 
 def test_streams_and_status_pass_through_and_the_printed_command_replays(tmp_path):
@@ -196,7 +268,7 @@ def test_streams_and_status_pass_through_and_the_printed_command_replays(tmp_pat
     assert (done.returncode, done.stdout) == (7, "hi ['--help']\n")
     assert done.stderr.startswith(f"warned\n{name}: 20 requests on 1 connection")
     text = (tmp_path / name).read_text()
-    assert text.startswith("time_s,size_bytes,reply_bytes,server_time_s,connection\n")
+    assert text.startswith("time_s,size_bytes,reply_bytes,server_time_s,connection,")
     assert "s3cret" not in text + done.stderr and "warning" not in done.stderr
 
     _, *replay = shlex.split(done.stderr.splitlines()[-1])
@@ -245,6 +317,7 @@ def test_a_program_that_cannot_be_seen_into_gets_a_message_and_no_trace(tmp_path
     static, output = compiled(tmp_path, "-static"), tmp_path / "t.csv"
     done = lanebench("capture", "--output", output, "--", static)
     assert (done.returncode, done.stdout) == (2, "") and "statically linked" in done.stderr
+    assert "--port" in done.stderr
     assert not output.exists()
     output.write_text("earlier")
     done = lanebench("capture", "--output", output, "--", "env", static)
@@ -254,9 +327,9 @@ def test_a_program_that_cannot_be_seen_into_gets_a_message_and_no_trace(tmp_path
 
 
 def test_a_process_that_is_left_running_is_noticed():
-    with contextlib.closing(Log()) as log, log.environment(library()) as added:
+    with contextlib.closing(Log(library())) as log:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        with subprocess.Popen(["sh", "-c", "echo; read _"], env=os.environ | added, **pipes) as job:
+        with subprocess.Popen(["sh", "-c", "echo; read _"], env=attached(log), **pipes) as job:
             job.stdout.readline()
             assert "foreground" in str(summary.why_empty(log.read(), "sh", Path("t.csv")))
         assert not log.read().in_use
