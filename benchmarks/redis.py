@@ -17,6 +17,7 @@ from pathlib import Path
 from benchmarks._programs import find, free_port, pinned
 from benchmarks.harness import Bench, Rival, Target
 from lanebench.bench.host.python import module_command
+from lanebench.bench.workloads.replay.result import PREDICTION
 from lanebench.errors import LanebenchError
 from lanebench.units import format_time
 
@@ -63,10 +64,8 @@ def run(bench: Bench) -> None:
         bench.compare("a request, captured", format_time, captured, [alone], steady_floor=False)
 
         def predicted_ns() -> float:
-            lanes = {"transport": "tcp,uds", "wait": "block", "repeat": 1, "duration": "500ms"}
-            record = bench.record(workload="replay", trace=str(trace), **lanes)
-            each_ns = {it.case.transport: 1e9 / (it.ops_per_s or 0) for it in record.results}
-            return each_ns["tcp"] - each_ns["uds"]
+            record = bench.record(trace=str(trace), transport="uds", repeat=1)
+            return PREDICTION.of(record.results[0]).saving_ns
 
         # A difference of two noisy times can be near 0, so the medians come before the ratio.
         pairs = [(predicted_ns(), real_ns() - real_ns(unix=True)) for _ in range(bench.rounds)]

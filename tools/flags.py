@@ -37,7 +37,7 @@ _TOPICS = {
     "Your own keys": "keys key_columns key_separator",
     "The model layer": "prefetch accelerator",
     "Traces": "trace speed coalesce size_column reply_column time_column server_time_column "
-    "count_column header time_unit bytes_per_unit",
+    "count_column header time_unit bytes_per_unit trace_port endpoint turns",
     "Broadcasts": "readers slow_reader",
     "KV caches": "bytes_per_token fragment pool_size block_tokens",
     "Summing gradients": "model_size partition_size collective layer_sizes forward_time "

@@ -62,3 +62,5 @@ class Pass(msgspec.Struct, frozen=True):
     luck: int = 0
     #: In a search, the value of the workload's `knob`; with 0 it goes as fast as it can.
     load: float | None = None
+    #: What a workload's own procedure tells its own ends.
+    told: dict[str, float] = {}

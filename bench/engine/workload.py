@@ -44,6 +44,8 @@ class Input:
     own: dict[str, Any] = field(default_factory=dict)
     #: Whether a limit is to be judged, so that no part of the file may be left out.
     whole: bool = False
+    #: Whatever else the workload keeps of the file. It stays in the driver.
+    source: Any = None
 
 
 class Seating(enum.Enum):
@@ -89,6 +91,10 @@ class Spec:
     #: How the ends wait, unless they share a CPU or the user chooses.
     usual_wait: str = "spin"
 
+    #: How many connections each client has to the server.
+    connections: int = 1
+    #: Whether its input sets the pace, so that it is judged by its latency and not by its rate.
+    paced: bool = False
     #: Whether one client has several operations under way at once.
     overlaps: bool = False
     #: Whether every client must take part in every pass.
@@ -169,6 +175,13 @@ class Workload:
         """A last change, for what depends on the engine's own defaults, such as the duration."""
         return case
 
+    def companions(self, case: Case, may_wait_otherwise: bool) -> Sequence[tuple[str, str]]:
+        """Other lanes that its answer needs beside this case, each as a transport and a wait.
+
+        They are added where they can run. `may_wait_otherwise` is false if the user chose --wait.
+        """
+        return ()
+
     def pace(self, case: Case, given: Input) -> Pace:
         """Raises UsageError if the case searches for its capacity, and has no knob to turn."""
         return Pace()
@@ -207,8 +220,10 @@ def spec_of(case: Case) -> Spec:
 
 def by_latency(case: Case) -> bool:
     """Whether the case is judged by its median latency, and not by its rate."""
-    if case.rate or not (case.depth == 1 and load(case.workload).round_trips):
-        return bool(case.rate)
+    if case.rate or spec_of(case).paced:
+        return True
+    if not (case.depth == 1 and load(case.workload).round_trips):
+        return False
     return case.clients == 1 or spec_of(case).in_lockstep
 
 

@@ -6,7 +6,7 @@ from itertools import islice
 
 from lanebench.bench.engine.analysis import advice, curves, doubts, faster, names, ranking, verdicts
 from lanebench.bench.engine.analysis.scope import Scope, scopes
-from lanebench.bench.engine.analysis.wording import all_findings, findings_of
+from lanebench.bench.engine.analysis.wording import all_findings, findings_of, terms_of
 from lanebench.bench.engine.record.figures import P99
 from lanebench.bench.engine.record.types import Record, Result
 from lanebench.units import format_count, format_time
@@ -47,6 +47,8 @@ def answering_kinds() -> tuple[str, ...]:
 
 
 def clauses(scope: Scope, kind: str) -> list[str]:
+    if kind in ("ranking", "speed") and terms_of(scope.first).answered:
+        return []
     if not (maker := _KINDS.get(kind) or findings_of(scope.first).kinds.get(kind)):
         return []
     most = _MOST if kind in _KINDS else 2 * _MOST  # a workload's own kind may name every lane

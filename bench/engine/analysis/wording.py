@@ -40,6 +40,8 @@ class Terms(NamedTuple):
     rate: Figure | None = None
     #: Its headline with the unit, if that needs more than a number.
     headline: str = ""
+    #: Whether the workload's own `answers` say which lane to use, so that lanes are not ranked.
+    answered: bool = False
     #: The figures that get no column, and the settings that names and headings leave out.
     quiet: tuple[Figure, ...] = ()
     unsaid: tuple[str, ...] = ()

@@ -99,8 +99,8 @@ def _plan(site: Site, variant: str | None) -> Plan:
             judged = catalogue.REQUIRE in site.given
             inputs[key] = replace(workload.read_input(draft), whole=judged)
         given = inputs[key]
-        case = workload.complete(_settle(site, workload.settle(draft, given), given), given)
-        cases[case] = None
+        cases[case := _complete(site, draft, given)] = None
+        cases |= dict.fromkeys(_companions(site, draft, case, given))
         if case.search:  # this raises if there is nothing to turn
             workload.pace(case, given)
     if dropped and not cases:
@@ -184,6 +184,22 @@ def _drafts(site: Site, axes: _Axes, dropped: list[InapplicableError]) -> Iterat
             for case in site.place(narrowed):
                 extra = _lane_axes(site, case.lanes, *workload.extra_settings(case))
                 yield from (case.replace(**own) for own in _product(extra))
+
+
+def _complete(site: Site, draft: Case, given: Input) -> Case:
+    workload = load(draft.workload)
+    return workload.complete(_settle(site, workload.settle(draft, given), given), given)
+
+
+def _companions(site: Site, draft: Case, case: Case, given: Input) -> Iterator[Case]:
+    """A variant gets none, since its cases are paired one by one with those of the others."""
+    if case.variant:
+        return
+    for transport, wait in load(case.workload).companions(case, draft.wait is None):
+        foreign = catalogue.of_transport(draft.transport) if transport != draft.transport else []
+        lane = {each.key: None for each in foreign} | {"transport": transport, "wait": wait}
+        if not _obstacle(site, companion := _complete(site, draft.replace(**lane), given)):
+            yield companion
 
 
 def _settle(site: Site, case: Case, given: Input) -> Case:

@@ -112,7 +112,7 @@ class Site:
             return Cast((server,))
         indices = range(case.clients)
         clients = (Seat(CLIENT, n, share_of(case.client_cpus, n, case.clients)) for n in indices)
-        links = (Pairing(n, 0, case.transport) for n in indices)
+        links = (Pairing(n, 0, case.transport, spec_of(case).connections) for n in indices)
         return Cast(tuple(clients), (server,) * needs.has_server(case), tuple(links))
 
     def shares_cpus(self, case: Case) -> bool:

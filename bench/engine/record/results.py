@@ -55,7 +55,7 @@ class Tally:
         if parts := list(trial_bands(played, self.bands, number)):
             self._parts.append(parts)
             self.last, self._splitter = (
-                replace(played, blocks=[], outcome=None),
+                replace(played, blocks=[], outcome=None, rivals=()),
                 splitter_for(played),
             )
             self._warnings |= {code: text for end in played.reports for code, text in end.warnings}

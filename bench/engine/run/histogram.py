@@ -61,6 +61,10 @@ class Recorder:
         ffi.buffer(self.pointer)[:] = bytes(ffi.sizeof(self.pointer[0]))
         self._pairs = ffi.new("uint64_t[]", 2 * len(self.pointer.counts))
 
+    def add(self, values_ns: Iterable[int]) -> None:
+        for value_ns in values_ns:
+            lib.histogram_add(self.pointer, value_ns)
+
     def take(self) -> Histogram:
         """All that was added since the last call."""
         sum_ns, max_ns = self.pointer.sum_ns, self.pointer.max_ns

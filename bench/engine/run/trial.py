@@ -64,6 +64,8 @@ class Played:
     capacity_per_s: float | None = None
     #: Whatever else its procedure wants to keep.
     outcome: Any = None
+    #: Every case of its trial, and so itself too.
+    rivals: Sequence["Played"] = field(default=(), repr=False, compare=False)
 
     @property
     def measured(self) -> Case:
@@ -112,6 +114,8 @@ class Trial:
         before_step: Callable[[], None] = lambda: None,
     ) -> None:
         self.played = [Played(key, each.case, each.cast) for key, each in enumerate(programmes)]
+        for each in self.played:
+            each.rivals = self.played
         self._programmes, self._launcher, self._before_step = programmes, launcher, before_step
         self._random = random.Random(f"{programmes[0].case.seed} {number}")
         self._handles: dict[object, Handle] = {}

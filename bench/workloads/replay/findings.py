@@ -3,10 +3,14 @@
 from collections.abc import Iterator
 
 from lanebench.bench.engine.analysis import names
+from lanebench.bench.engine.analysis.elements import Column, Line, column
 from lanebench.bench.engine.analysis.scope import Scope
 from lanebench.bench.engine.analysis.wording import Terms
 from lanebench.bench.engine.record.figures import OPS
-from lanebench.bench.engine.record.types import Result
+from lanebench.bench.engine.record.types import Record, Result
+from lanebench.bench.workloads.replay import answer
+from lanebench.bench.workloads.replay.result import PREDICTION
+from lanebench.bench.workloads.replay.settings import LANES
 from lanebench.bench.workloads.shared.service import REPLY_SIZE
 from lanebench.bench.workloads.shared.traces.findings import (
     TraceFindings,
@@ -16,6 +20,7 @@ from lanebench.bench.workloads.shared.traces.findings import (
 )
 from lanebench.bench.workloads.shared.traces.settings import COALESCE
 from lanebench.bench.workloads.shared.traces.trace_file import TRACE_FILE
+from lanebench.units import format_time
 
 
 def _coalescing(scope: Scope) -> Iterator[str]:
@@ -28,7 +33,26 @@ def _coalescing(scope: Scope) -> Iterator[str]:
 class Findings(TraceFindings):
     kinds = {"coalescing": _coalescing}
 
+    def answers(self, record: Record) -> Iterator[Line]:
+        return answer.lines(record)
+
+    def columns(self, scope: Scope) -> Iterator[Column]:
+        found = list(map(PREDICTION.get, scope.results))
+        yield column("transport", found, lambda it: format_time(it.transport_ns) if it else None)
+        yield column("saves", found, lambda it: answer.saving(it) if it and not it.is_own else None)
+        yield from super().columns(scope)
+
     def terms(self, result: Result) -> Terms:
+        if result.case.get(LANES):
+            return Terms(
+                size="the program",
+                size_head="played",
+                size_follows=True,
+                rate_head="requests/s",
+                stages_add_up=False,
+                answered=bool(PREDICTION.get(result)),
+                unsaid=(COALESCE.key,),
+            )
         file, answered = TRACE_FILE.get(result), result.case.get(REPLY_SIZE) is not None
         by_rate = result.headline is OPS and result.ops_per_s
         return Terms(
@@ -45,6 +69,12 @@ class Findings(TraceFindings):
 
     def notes(self, scope: Scope) -> Iterator[str]:
         first = scope.first
+        if first.case.get(LANES):
+            yield (
+                "Each end waits for the other and takes its own time, as it did when captured. A "
+                "request's latency runs from its first piece to the last chunk of its reply."
+            )
+            return
         end = "acknowledgement" if first.case.get(REPLY_SIZE) is None else "reply"
         start = latency_start(first)
         yield f"Rates are flat out. A message's latency runs from {start} to its {end}."

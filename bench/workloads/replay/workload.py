@@ -1,8 +1,17 @@
-"""The cases of `replay`: a trace of messages, sent one by one or coalesced into batches."""
+"""The cases of `replay`.
 
-from lanebench.bench.engine.case import MAX_SIZE_BYTES, Case
+A trace of a real program is played as that program (program.py): over its connections, with its
+own times. Any other trace is a list of messages, sent over one lane, alone or in batches.
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, cast
+
+from lanebench.bench.engine.case import MAX_RATE, MAX_SIZE_BYTES, Case
 from lanebench.bench.engine.passes import Manner
+from lanebench.bench.engine.plan import needs
 from lanebench.bench.engine.workload import Input, Spec
+from lanebench.bench.workloads.replay.settings import LANES, OWN_TRANSPORT
 from lanebench.bench.workloads.shared.service import REPLY_SIZE, SERVER_TIME
 from lanebench.bench.workloads.shared.traces import settings as flags
 from lanebench.bench.workloads.shared.traces.settings import COALESCE, SPEED, TRACE
@@ -15,8 +24,23 @@ from lanebench.bench.workloads.shared.traces.workload import (
 )
 from lanebench.errors import UsageError
 from lanebench.native.bindings import lib
-from lanebench.units import format_size, format_time
+from lanebench.settings import Setting
+from lanebench.units import KIB, MIB, format_size, format_time
 
+if TYPE_CHECKING:
+    from lanebench.bench.workloads.replay.program import Excerpts, Program
+
+#: Nearly every program sleeps until a message comes.
+OWN_WAIT = "block"
+#: How long a trial plays a program on each lane, unless --duration says otherwise.
+_PROGRAM_S = 0.4
+#: The most messages that a program's lane holds, and about the most that all its lanes hold.
+_PROGRAM_SLOTS, _PROGRAM_BYTES = 32, 64 * MIB
+#: Each of these asks for something that the program did not do.
+_NOT_THE_PROGRAM: tuple[Setting[Any], ...] = (
+    *(COALESCE, SPEED, Case.depth, REPLY_SIZE, SERVER_TIME, Case.inject),
+    *(flags.SERVER_TIME_COLUMN, flags.REPLY_COLUMN),
+)
 _MOST_CONNECTIONS = 256
 #: A pass has at least as many messages as its p99 needs.
 _LEAST_MESSAGES = 100
@@ -27,7 +51,7 @@ class Replay(Traced):
 
     title = "your trace"
     settings = (
-        flags.WHOLE_TRACE,
+        *(flags.WHOLE_TRACE, LANES, OWN_TRANSPORT, flags.TRACE_PORT, flags.ENDPOINT, flags.TURNS),
         *flags.READING,
         *(flags.REPLY_COLUMN, flags.SERVER_TIME_COLUMN, flags.BYTES_PER_UNIT),
         *(REPLY_SIZE, SERVER_TIME, SPEED, COALESCE),
@@ -36,6 +60,7 @@ class Replay(Traced):
     implied_by = (TRACE,)
 
     def read_input(self, case: Case) -> Input:
+        from lanebench.bench.workloads.replay.program import Program
         from lanebench.bench.workloads.shared.traces.schedule import Schedule
 
         trace = flags.read_trace_of(case)
@@ -50,11 +75,14 @@ class Replay(Traced):
         server_times_ns = trace.server_times_ns if facts.server_time_s else None
         columns = trace.sizes, trace.times_ns, trace.replies_bytes, server_times_ns
         data = Schedule.pack(*columns, closed=bool(trace.connections), least=_LEAST_MESSAGES)
-        return Input(data, trace.summary, {TRACE_FILE.key: facts})
+        program = Program(trace.traffic, trace.connections or 1) if trace.traffic else None
+        return Input(data, trace.summary, {TRACE_FILE.key: facts}, source=program)
 
     def settle(self, case: Case, given: Input) -> Case:
         from lanebench.bench.workloads.replay.batches import largest_batch
 
+        if _plays_program(case, given):
+            return _as_program(super().settle(case, given), given)
         facts, schedule = TRACE_FILE.of(given), schedule_in(case, given)
         size_bytes = min(facts.largest_bytes + case[COALESCE], facts.bytes)
         reply_bytes = work_ns = 0
@@ -84,7 +112,31 @@ class Replay(Traced):
             )
         )
 
+    def whole_s(self, case: Case, given: Input) -> float | None:
+        if not case.get(LANES):
+            return super().whole_s(case, given)
+        length_s = program_of(given).length_s(case.count)
+        return length_s if length_s > (case.duration_s or _PROGRAM_S) else None
+
+    def companions(self, case: Case, may_wait_otherwise: bool) -> Sequence[tuple[str, str]]:
+        if not (own := case.get(OWN_TRANSPORT)):
+            return ()
+        spinning = [("shm", "spin")] * (case.transport == "shm" and may_wait_otherwise)
+        return [*spinning, (own, OWN_WAIT)]
+
     def describe(self, case: Case) -> Spec:
+        if lanes := case.get(LANES):
+            whole_s = case.get(flags.WHOLE_TRACE)
+            return Spec(
+                message_bytes=max(case.size_bytes, 4 * KIB),  # the cues travel over a lane too
+                connections=lanes,
+                paced=True,
+                overlaps=lanes > 1,
+                usual_wait=OWN_WAIT,
+                memory_flags="--slots",
+                unsplit="a program's request is split into its own time and its transport's",
+                input_s=whole_s or 0,
+            )
         if (reply_bytes := case.get(REPLY_SIZE)) is not None:
             largest_bytes = case.size_bytes if case[COALESCE] else reply_bytes
             reply_bytes = max(largest_bytes, int(lib.ORDERED_LEAST_BYTES))
@@ -99,3 +151,44 @@ class Replay(Traced):
             manners=(Manner.IN_PLACE,),
         )
         return with_whole_trace(case, spec)
+
+
+def program_of(given: Input) -> "Program":
+    return cast("Program", given.source)
+
+
+def excerpts_of(case: Case, given: Input) -> "Excerpts":
+    program, duration_s = program_of(given), case.duration_s or _PROGRAM_S
+    every = len(program.requests) if given.whole and program.length_s() > duration_s else None
+    return program.excerpts(duration_s, case.count or every)
+
+
+def _plays_program(case: Case, given: Input) -> bool:
+    """A trace that names no endpoint is a program's only if one lane could not serve it."""
+    program = program_of(given)
+    if not (program and program.has_replies and (program.url or program.overlaps)):
+        return False
+    can = needs.capabilities(case.transport)
+    others: dict[str, object] = {each.flag: case.get(each) for each in _NOT_THE_PROGRAM}
+    others |= {"--rate max": case.rate == MAX_RATE, "--clients": case.clients > 1}
+    others |= {f"--transport {case.transport}": not (can.crosses_processes and "spin" in can.waits)}
+    others |= {"--loop python": case.loop == "python"}
+    if (flag := next((name for name, value in others.items() if value), None)) and program.overlaps:
+        raise UsageError(
+            f"the server of {case[TRACE]} had {program.in_service:.1f} requests in service at "
+            f"once, and with {flag} they would be served one after another, which takes longer.",
+            f"Leave {flag} out. Or give --server-time-column none, to measure the transport alone.",
+        )
+    return not flag and TRACE_FILE.of(given).largest_bytes <= MAX_SIZE_BYTES
+
+
+def _as_program(case: Case, given: Input) -> Case:
+    excerpts = excerpts_of(case, given)
+    room = _PROGRAM_BYTES // (excerpts.lanes * excerpts.largest_bytes)
+    return case.replace(
+        size_bytes=excerpts.largest_bytes,
+        depth=1,
+        slots=case.slots or min(max(room, 2), _PROGRAM_SLOTS),
+        duration_s=None if case.count else case.duration_s or _PROGRAM_S,
+        **{LANES.key: excerpts.lanes, OWN_TRANSPORT.key: program_of(given).own_transport},
+    )

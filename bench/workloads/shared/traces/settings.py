@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from lanebench.bench.engine.case import MAX_SIZE_BYTES, Case
 from lanebench.bench.workloads.shared.header import HEADER
 from lanebench.errors import UsageError
-from lanebench.settings import PATH, SIZE, TIME, Kind, Role, Setting, parse_number
+from lanebench.settings import COUNT, PATH, SIZE, TIME, Kind, Role, Setting, choice, parse_number
 from lanebench.units import format_size, format_time, parse_size, parse_time
 
 if TYPE_CHECKING:
@@ -54,6 +54,17 @@ TIME_UNIT = Setting(
 BYTES_PER_UNIT = Setting(
     "bytes_per_unit", SIZE, "For replay: the bytes in a size of 1, such as a token or a sector.",
     limits=(1, MAX_SIZE_BYTES), role=Role.CASE, many=False, label="{} a unit")
+TRACE_PORT = Setting(
+    "trace_port", COUNT, "In a packet capture: the port of the service to replay.",
+    limits=(1, 65535), role=Role.CASE, many=False, label="port {}")
+ENDPOINT = Setting(
+    "endpoint", Kind[str]("ADDRESS", str, str),
+    "In a captured trace: the port, address or path whose requests to replay.",
+    role=Role.CASE, many=False, label="{}")
+TURNS = Setting(
+    "turns", choice("alternate", "pipelined"),
+    "In a captured trace, several writes before a reply are one request (alternate) or many "
+    "(pipelined).", role=Role.CASE, many=False, label="{}")
 SPEED = Setting[float | None](
     "speed", _FACTOR, "Play a trace's times this many times as fast. [1]",
     limits=(0.01, 1e9), role=Role.CASE, label="speed {}×")
@@ -86,7 +97,8 @@ def read_trace_of(case: Case, block_tokens: int | None = None) -> "Trace":
     }
     columns = {role: case[flag] for role, flag in flags.items() if case.get(flag)}
     units = case.get(TIME_UNIT), case.get(BYTES_PER_UNIT)
-    asked = Reading(columns, *units, block_tokens, case.get(HEADER))
+    asked = Reading(columns, *units, block_tokens, case.get(HEADER), port=case.get(TRACE_PORT))
+    asked = replace(asked, endpoint=case.get(ENDPOINT), turns=case.get(TURNS))
     trace = read_trace(Path(case[TRACE]), asked)
     if case.get(SPEED) and trace.times_ns is None:
         remedy = "Choose their column with --time-column, or leave the speed alone."

@@ -44,9 +44,13 @@ class Traced(Workload):
         rate = MAX_RATE if case.rate == MAX_RATE else None
         return case.replace(rate=rate, arrivals=None, think_time_s=0)
 
+    def whole_s(self, case: Case, given: Input) -> float | None:
+        """About how long a trial takes to play it all, or None if it would play it all anyway."""
+        return schedule_in(case, given).whole_s(case)
+
     def complete(self, case: Case, given: Input) -> Case:
         """A verdict on a part of a trace could be wrong for the rest, so a limit plays it all."""
-        if not (given.whole and (trial_s := schedule_in(case, given).whole_s(case))):
+        if not (given.whole and (trial_s := self.whole_s(case, given))):
             return case
         trials = case.repeat or (1 if case.max_time_s else LEAST_TRIALS)
         if trials * trial_s > (case.max_time_s or _LONGEST_WHOLE_S) and not case.repeat:
