@@ -46,10 +46,11 @@ class Trace:
     def digest(self) -> str:
         """Returns a SHA-256 of the numbers, which does not depend on how the file was saved."""
         whole = hashlib.sha256()
-        for name, value in sorted(vars(self).items()):
+        fields = [*vars(self).items(), *(vars(self.traffic).items() if self.traffic else ())]
+        for name, value in fields:
             if isinstance(value, np.ndarray | int):
                 whole.update(f"{name} {np.shape(value)}".encode())
-                whole.update(np.ascontiguousarray(value).data)
+                whole.update(np.ascontiguousarray(value).view(np.uint8).data)
         return whole.hexdigest()
 
 

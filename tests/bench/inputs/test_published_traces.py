@@ -98,6 +98,7 @@ def test_a_header_of_numbers(read):
 def test_the_digest_is_of_the_messages_that_were_read(read):
     texts = ["size\n1\n2\n", "size\n2\n1\n"]
     texts += [f"size,{name}\n1,0\n2,5\n" for name in ("time_ns", "reply_size")]
+    texts += [CAPTURED + "".join(f"0,8,8,0,{it}\n" for it in names) for names in ("abab", "abba")]
     assert len({read(text).digest() for text in texts}) == len(texts)
     assert read("op;Bytes\r\nget;1\r\nput;2").digest() == read(texts[0]).digest()
 
