@@ -30,8 +30,8 @@ bool set_timeout(Endpoint *self, PyObject *given, struct call *call) {
     return given == Py_None || call->prepares || read_timeout(given, &call->timeout_s);
 }
 
-bool parse(Endpoint *self, PyObject *const *args, Py_ssize_t count, PyObject *names,
-           Py_ssize_t required, struct call *call) {
+bool parse_fully(Endpoint *self, PyObject *const *args, Py_ssize_t count, PyObject *names,
+                 Py_ssize_t required, struct call *call) {
     Py_ssize_t named = names ? PyTuple_GET_SIZE(names) : 0;
     for (Py_ssize_t i = 0; i < named; i++)
         if (PyUnicode_CompareWithASCIIString(PyTuple_GET_ITEM(names, i), "timeout"))

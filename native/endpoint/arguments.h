@@ -16,12 +16,19 @@
  * with `prepare`: a send returns a Memory to be sent later, and a receive leaves its message. */
 extern PyObject *at_once, *prepare;
 
-/* These three return false, with an exception, if an argument is wrong. `parse` reads `required`
+/* These return false, with an exception, if an argument is wrong. `parse` reads `required`
  * positional arguments, and then a timeout by position or by name. */
 bool read_timeout(PyObject *given, double *timeout_s);
 bool set_timeout(Endpoint *self, PyObject *given, struct call *call);
-bool parse(Endpoint *self, PyObject *const *args, Py_ssize_t count, PyObject *names,
-           Py_ssize_t required, struct call *call);
+bool parse_fully(Endpoint *self, PyObject *const *args, Py_ssize_t count, PyObject *names,
+                 Py_ssize_t required, struct call *call);
+
+LB_INLINE bool parse(Endpoint *self, PyObject *const *args, Py_ssize_t count, PyObject *names,
+                     Py_ssize_t required, struct call *call) {
+    call->timeout_s = self->timeout_s;
+    return (!names && count == required) || parse_fully(self, args, count, names, required, call);
+}
+
 /* Gets a contiguous buffer. One of Python objects is refused, since it holds only their addresses. */
 int get_bytes(PyObject *given, Py_buffer *buffer, int flags);
 

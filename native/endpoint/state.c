@@ -54,15 +54,10 @@ int detach(Endpoint *self) {
     return whose;
 }
 
-int attempt(Endpoint *self, step *what, struct call *call) {
-    int result = standing(self);
-    if (unlikely(result))
-        return result;
-    if (likely(!self->without_gil && !self->link.object))
-        return what(self, self->lane, call);
+int attempt_with_lock(Endpoint *self, step *what, struct call *call) {
     take_lock(self);
     self->locked_steps++;
-    result = self->lane ? what(self, self->lane, call) : CLOSED;
+    int result = self->lane ? what(self, self->lane, call) : CLOSED;
     self->locked_steps--;
     pthread_mutex_unlock(&self->lock);
     return result;

@@ -63,8 +63,7 @@ struct call {
 
 /* Makes the channel this process's after a fork. Gives LB_OK, or why it cannot be used here. */
 int claim(Endpoint *self);
-/* Takes one step on the lane, for a thread that has the GIL. */
-int attempt(Endpoint *self, step *what, struct call *call);
+int attempt_with_lock(Endpoint *self, step *what, struct call *call);
 /* Ends all use of the lane, which takes at most a slice. Gives LB_OK if the channel was this
  * process's, and otherwise CLOSED, TAKEN, STRANDED or SHARED. */
 int detach(Endpoint *self);
@@ -73,6 +72,15 @@ int detach(Endpoint *self);
 LB_INLINE int standing(Endpoint *self) {
     bool forked = self->forks != atomic_load_explicit(&forks, memory_order_relaxed);
     return likely(self->lane && !forked) ? LB_OK : claim(self);
+}
+
+/* Takes one step on the lane, for a thread that has the GIL. */
+LB_INLINE int attempt(Endpoint *self, step *what, struct call *call) {
+    int result = standing(self);
+    if (unlikely(result))
+        return result;
+    bool alone = !self->without_gil && !self->link.object;
+    return likely(alone) ? what(self, self->lane, call) : attempt_with_lock(self, what, call);
 }
 
 LB_INLINE uint64_t deadline_of(struct call *call) {
