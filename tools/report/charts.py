@@ -92,7 +92,8 @@ def _plot(scope: Scope, panel: Panel, figure: Figure, limits: Limits) -> Plot:
     subject = f"Latency, {head}," if figure.path.startswith("latency") else head
     subject = subject if figure.lower_is_better else f"Throughput, {head},"
     caption = f"{'Lower' if figure.lower_is_better else 'Higher'} is better."
-    caption += " Shading is the 95% interval." * any(p.interval for v in lines.values() for p in v)
+    shaded = any(point.interval for line in lines.values() for point in line)
+    caption += " Shading is the 95% interval of the figure during this run." * shaded
     caption += f" With {panel.conditions}." * bool(panel.conditions)
     caption += " 0 has no place on this axis." * any(
         not ranking.value(result, panel.axis) for result in panel.results

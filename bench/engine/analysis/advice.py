@@ -125,4 +125,4 @@ def _saved(saving: Saving, at: str) -> str:
     if saving.share > _NEARLY_ALL:
         return f"nearly all of the time{at}"
     low, high = (f"{end:.0%}" for end in saving.ci95 or (0, 0))
-    return f"{saving.share:.0%}{at}" + f" ({low} to {high})" * (low != high)
+    return f"{saving.share:.0%}{at}" + f" ({low} to {high} at 95%)" * (low != high)

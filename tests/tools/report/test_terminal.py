@@ -55,7 +55,7 @@ def test_stages_have_intervals_a_memcpy_and_advice(shown):
     text = shown([made.result(copy_floor_ns=7, savings=[saving])])
     assert "mean slot ± sync ± copy ± memcpy split" in text
     assert "64 B shm 1 µs 100 ns 5% 600 ns 5% 300 ns 5% 7 ns" in text
-    assert text.strip().endswith("(--payload inplace) saves 41% (38% to 44%).")
+    assert text.strip().endswith("(--payload inplace) saves 41% (38% to 44% at 95%).")
 
 
 def test_stages_that_miss_the_mean_lead_to_no_conclusion(shown):

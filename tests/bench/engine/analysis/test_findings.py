@@ -121,7 +121,8 @@ def test_only_a_saving_that_was_shown_is_advised(share, ci95, advised):
     text = said([made.result(savings=[saving])], "advice")
     assert (
         text.partition("64 B, ")[2]
-        == advised * "on shm, leaving the copies out (--payload inplace) saves 41% (38% to 44%)."
+        == advised
+        * "on shm, leaving the copies out (--payload inplace) saves 41% (38% to 44% at 95%)."
     )
 
 
