@@ -164,7 +164,7 @@ class Case:
         "peer", replace(TEXT, metavar="HOST[:PORT]"), "Where `lanebench serve` runs.",
         role=_CASE | Role.LOCAL, many=False, label="{}")
     duration_s = Setting[float | None](
-        "duration", TIME, "The timed work of a case in one trial. [20ms; 100ms if paced]",
+        "duration", TIME, "The timed work of a case in one trial. [20ms; 100ms if paced or gated]",
         limits=(1e-6, _DAY_S), role=_METHOD, key="duration_s", many=False, short="-D",
         replaces=("count",))
     count = Setting[int | None](

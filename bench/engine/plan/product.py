@@ -224,7 +224,9 @@ def _settle(site: Site, case: Case, given: Input) -> Case:
             slots=case.slots or max(min(case.depth, 64 * MIB // max(spec.message_bytes, 1)), 2),
         )
     if case.duration_s is None and case.count is None:
-        least_s = _LONG_TRIAL_S * has_long_blocks(case, site.cast(case).local)
+        # To start a trial's processes takes longer than its blocks, of which a gate needs many.
+        gated = catalogue.FAIL_OVER in site.given
+        least_s = _LONG_TRIAL_S * (gated or has_long_blocks(case, site.cast(case).local))
         case = case.replace(duration_s=max(case.layer.duration_s, least_s))
     if case.rate == MAX_RATE:
         case = case.replace(rate=None, search=True)
