@@ -22,6 +22,8 @@ OVER, WITHIN = "over the limit", "within the limit"
 LEAST_GATED_TRIALS, _TO_STOP = 10, 0.999
 #: Between runs, an estimate this many times over the limit does not pass for being unsure.
 _GLARING = 1.5
+#: The share of a case's error rate that goes to the bands other than its fullest.
+_OTHER_BANDS = 0.2
 #: Each end of an interval at this confidence holds, alone, at stats.CONFIDENCE.
 _ONE_SIDED = 2 * stats.CONFIDENCE - 1
 
@@ -265,8 +267,11 @@ def _judged(
     """The change in the fullest band, unless it is surely worse in another."""
     if not outcome.bands:
         return replace(blank, note="; ".join([outcome.lack or "", *notes]))
-    confidence = stats.each_of(len(outcome.bands), confidence)
-    tested = max(outcome.bands, key=lambda band: max(band.estimate(confidence).low, 1))
+    # Each band is another chance of a false alarm. The fullest gets most of the error rate.
+    others, error = len(outcome.bands) - 1, 1 - confidence
+    shares = [1 - _OTHER_BANDS * bool(others), *[_OTHER_BANDS / max(others, 1)] * others]
+    tests = [(band, 1 - error * share) for band, share in zip(outcome.bands, shares, strict=True)]
+    tested, confidence = max(tests, key=lambda test: max(test[0].estimate(test[1]).low, 1))
     floors_ns = (blank.old.floor_ns, blank.new.floor_ns, tested.floor_ns)
     if tested.floor_ns and faster.floors_apart(floors_ns):
         notes = [*notes, f"the figures are those at a floor of {format_time(tested.floor_ns)}"]

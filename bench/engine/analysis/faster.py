@@ -191,7 +191,12 @@ def _cells(result: Result, figure: Figure) -> list[_Cell]:
 
 
 def _solid(cells: Iterable[_Cell]) -> list[_Cell]:
-    return [cell for cell in cells if len(cell.trials) >= stats.MIN_TRIALS]
+    """One side's cells, if they have trials enough between them.
+
+    A lone trial is left out. It might be a stall, or have met a floor that the probes missed.
+    """
+    kept = [cell for cell in cells if cell.trials[1:]]
+    return kept if sum(len(cell.trials) for cell in kept) >= stats.MIN_TRIALS else []
 
 
 def _ops(trials: Iterable[Trial]) -> float:

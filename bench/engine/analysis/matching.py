@@ -104,15 +104,22 @@ def _defaults() -> dict[str, object]:
     return {each.key: each.read(each.default)[0] for each in declared if each.default is not None}
 
 
+@functools.cache
+def _unmatched(portable: bool) -> frozenset[str]:
+    roles = Role.UNMATCHED | Role.READING
+    if portable:
+        roles |= Role.LOCAL | Role.FILE
+    return frozenset(each.key for each in catalogue.with_role(roles))
+
+
 def _identity(result: Result, ignored: Collection[str], portable: bool) -> object:
     """Its settings. If `portable`, those that may differ on another host are left out."""
-    known, defaults, settings = catalogue.of_cases(), _defaults(), {}
-    for key, value in result.case.values.items():
-        role = known[key].role if key in known else Role.LANE
-        local = portable and role & (Role.LOCAL | Role.FILE)
-        skipped = role & (Role.UNMATCHED | Role.READING) or local or key in ignored
-        if not skipped and value not in (defaults.get(key), ()):
-            settings[key] = value
+    skipped, defaults = _unmatched(portable).union(ignored), _defaults()
+    settings = {
+        key: value
+        for key, value in result.case.values.items()
+        if key not in skipped and value not in (defaults.get(key), ())
+    }
     where = (
         result.emulated,
         result.placement,

@@ -187,6 +187,39 @@ def test_compare_catches_what_its_runs_can_show(counts, factor):
     assert share(200, lambda rng: bool(compared(rng, normal, counts, factor).regressions)) >= 0.95
 
 
+def moving_run(rng, factor=1):
+    """Six cases on a host whose CPUs are near in some trials, far in others, and both in the rest.
+
+    A whole run is off by 4%, and each of its cases by a further 3%. Only the first case is slowed.
+    """
+    met = rng.choices([[110], [480], [110, 480]], (2, 1, 3), k=rng.randint(5, 10))
+    floors = sorted({it for each in met for it in each}, key=lambda f: -sum(f in e for e in met))
+    whole, results = rng.gauss(0, 0.04), []
+    for place in range(6):
+        level = 10_000 * math.exp(whole + rng.gauss(0, 0.03)) * (1 if place else factor)
+        trials = list(zip(stalls(rng, len(met)), met, strict=True))
+        bands = {
+            floor: [
+                level * floor * math.exp(log) if floor in seen else None for log, seen in trials
+            ]
+            for floor in floors
+        }
+        results.append(made.banded(bands, intervals=False, size_bytes=64 << place))
+    return msgspec.structs.replace(EMPTY, results=results)
+
+
+def test_a_table_of_cases_on_a_host_that_moves_its_cpus():
+    rng = random.Random(1)
+    plain, slowed = ([moving_run(rng, by) for _ in range(60)] for by in (1, 1.3))
+
+    def fails(count, news):
+        old = rng.sample(plain[:30], count)
+        return bool(compare.compare(old, rng.sample(news, count)).gate(0.05).regressions)
+
+    assert sum(fails(count, plain[30:]) for count in (1, 5) for _ in range(80)) <= 160 / 40
+    assert sum(fails(5, slowed) for _ in range(80)) >= 0.9 * 80
+
+
 def gated(rng, noise, factor, scale):
     """The change that a run gated at 3% ends on, with time for 30 trials."""
     sides = list(map(result, in_turns(rng, noise, 30, factor, scale)))
