@@ -210,13 +210,13 @@ def moving_run(rng, factor=1):
 
 def test_a_table_of_cases_on_a_host_that_moves_its_cpus():
     rng = random.Random(1)
-    plain, slowed = ([moving_run(rng, by) for _ in range(60)] for by in (1, 1.3))
+    plain, slowed = ([moving_run(rng, by) for _ in range(200)] for by in (1, 1.3))
 
     def fails(count, news):
-        old = rng.sample(plain[:30], count)
+        old = rng.sample(plain[:100], count)
         return bool(compare.compare(old, rng.sample(news, count)).gate(0.05).regressions)
 
-    assert sum(fails(count, plain[30:]) for count in (1, 5) for _ in range(80)) <= 160 / 40
+    assert sum(fails(count, plain[100:]) for count in (1, 5) for _ in range(80)) <= 160 / 40
     assert sum(fails(5, slowed) for _ in range(80)) >= 0.9 * 80
 
 
