@@ -46,7 +46,7 @@ def test_a_case_that_now_fails_is_a_regression(tmp_path):
     [
         (sized(500_000, 500_000, trials=1), "fewer than 3 trials"),
         (sized(1000), "128 B: missing in NEW"),
-        (sized(1000, 1000, floor_ns=500), "no band in common"),
+        (sized(1000, 1000, floor_ns=500), "the CPUs at different distances"),
     ],
 )
 def test_a_gate_that_cannot_judge_exits_2_and_says_why(tmp_path, new, reason):
