@@ -12,11 +12,11 @@ _POOL_MIB, _TOKENS, _BLOCK_TOKENS = 256, 2048, 512
 
 def run(bench: Bench) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        _speed(bench, _trace(Path(folder), 4))
+        _speed(bench, write_trace(Path(folder), 4))
         _memory(bench, Path(folder))
 
 
-def _trace(folder: Path, requests: int) -> Path:
+def write_trace(folder: Path, requests: int) -> Path:
     """In Mooncake's form, with no block twice. A request is 256 MiB at the default token."""
     blocks = _TOKENS // _BLOCK_TOKENS
     with (path := folder / f"{requests}.jsonl").open("w") as file:
@@ -52,7 +52,7 @@ def _speed(bench: Bench, trace: Path) -> None:
 
 def _memory(bench: Bench, folder: Path) -> None:
     def peak_mib(requests: int) -> float:
-        result = bench.result(**_settings(_trace(folder, requests), "rpc"), count=requests)
+        result = bench.result(**_settings(write_trace(folder, requests), "rpc"), count=requests)
         return float(sum(result["peak_rss_bytes"].values()) / MIB)
 
     short, long = peak_mib(2), peak_mib(32)

@@ -25,4 +25,5 @@ def require_engines(*names):
 def run(out, *words, env=None, **settings):
     """The exit status and the results of a quick run of the real command."""
     done = lanebench("run", *flags(**QUICK | settings, out=out), *words, "--json", env=env)
+    assert done.stdout, done.stderr
     return done.returncode, json.loads(done.stdout)["results"]

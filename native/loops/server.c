@@ -4,8 +4,6 @@
 #include "lanes/ring.h"
 #include "core/wait.h"
 
-#define SHORT_MARKER_BYTES 4096
-
 /* What the loop calls through. Where these are constants, the compiler makes a loop for them. */
 struct kit {
     const struct lane_ops *lane; /* null: each lane's own */
@@ -179,7 +177,7 @@ static int run_sessions(struct server *server, uint64_t until_ns) {
     return run_one(general(server), server, until_ns);
 }
 
-/* Nothing else would push out what a socket's buffer did not take of a long marker's answer. */
+/* Nothing else would push out what a lane still holds of a marker's answer. */
 static int flush_markers(struct server *server, uint64_t until_ns) {
     static const int want = WANT_SLOT;
     for (size_t i = 0; i < server->session_count; i++) {
@@ -194,8 +192,7 @@ static int flush_markers(struct server *server, uint64_t until_ns) {
 
 int server_run(struct server *server, uint64_t until_ns) {
     int result = run_sessions(server, until_ns);
-    return result || server->marker_size <= SHORT_MARKER_BYTES ? result
-                                                               : flush_markers(server, until_ns);
+    return result ? result : flush_markers(server, until_ns);
 }
 
 int server_drain(struct server *server) {

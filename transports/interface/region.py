@@ -79,6 +79,7 @@ class RegionLink(Link):
     def __init__(self, wire: Wire, description: Frame, options: Options) -> None:
         self._region, self._buffer = ffi.new("struct region *"), options.region_buffer
         self._slot = _fill_in(self._region, wire, description, options)
+        self._header = self._slot[:_ORDER_HEADER_BYTES].cast("Q")
         self._slots, self._wire = options.slots, wire
         self._under_way: deque[Any] = deque()
         self._owner_gone = False
@@ -104,9 +105,9 @@ class RegionLink(Link):
         if not lib.region_allows(self._region, size):
             raise _beyond_region()
         transfer = None
-        if count := lib.order_fragments(size):
+        if count := size // _FRAGMENT_BYTES:
             fragments = self._slot[_ORDER_HEADER_BYTES:size].cast("Q", (count, 3))
-            transfer = self.start(_OPERATIONS[self._region.order.op], fragments)
+            transfer = self.start(_OPERATIONS[self._header[0]], fragments)
         self._under_way.append(transfer)
 
     def poll(self) -> memoryview | None:
@@ -139,6 +140,7 @@ class RegionLink(Link):
 
 _EMPTY = memoryview(b"")
 _ORDER_HEADER_BYTES = lib.order_size(0)
+_FRAGMENT_BYTES = lib.order_size(1) - _ORDER_HEADER_BYTES
 _OPERATIONS = {int(each): each for each in Operation}
 
 

@@ -3,8 +3,10 @@
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
+import made_records as made
 import pytest
 
+from lanebench.tools.report import terminal
 from lanebench.transports.engines.shared import ucx_text
 from lanebench.transports.engines.shared.path import PathCheck
 from lanebench.transports.meeting.wire import Wire
@@ -84,7 +86,8 @@ def checks(*roots):
         (["rc_mlx5"], 10**6, 900, []),
         (["rc_mlx5"], None, 900, []),
         (["rc_mlx5"], 400, 10**6, ["tcp_fallback", "path_contradicted"]),
-        (["rc_mlx5"], 400, 900, ["path_contradicted"]),
+        (["rc_mlx5"], 400, 900, []),
+        (["sysv"], 0, 10**6, []),
         (["tcp"], 0, 10**6, ["tcp_fallback"]),
         (["tcp"], 10**6, 900, ["tcp_fallback", "path_contradicted"]),
         ([], 0, 10**6, ["tcp_fallback"]),
@@ -107,3 +110,12 @@ def test_tcp_is_a_fallback_only_if_some_end_has_an_rdma_port(tmp_path):
     for check in checks(tmp_path, card):
         ((_, message),) = check.report(["tcp"], 10**6, {}).warnings
         assert "mlx5_0:1" in message and "no active RDMA port" in message
+
+
+def test_a_fallback_is_the_first_line_of_the_answer(capsys):
+    fallback = {"code": "tcp_fallback", "message": "ucx sent its bytes by TCP."}
+    slow = made.result(9000, transport="ucx", path="tcp", warnings=[fallback])
+    terminal.show(made.record([made.result(transport="rdma", path="rdma"), slow]))
+    first, *rest = capsys.readouterr().out.strip().splitlines()
+    assert "ucx sent its bytes by TCP." in first
+    assert any(line.split()[-1:] == ["tcp"] and "ucx" in line for line in rest)

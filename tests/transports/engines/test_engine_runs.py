@@ -7,13 +7,13 @@ import signal
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import psutil
 import pytest
 from engine_support import ENGINES, IN_C, IN_PYTHON, require_engines, run
-from support import LANEBENCH, QUICK, ROOT, flags, lanebench, saved, until
+from support import QUICK, ROOT, flags, lanebench, saved
 
+from benchmarks._faults import strike
 from lanebench.transports.conformance import RegionConformance, regions
 
 
@@ -45,13 +45,15 @@ def test_messages_and_regions_are_measured_in_both_loops(tmp_path):
 
 def test_variants_of_ucx_each_name_their_path_and_environment(tmp_path):
     require_engines("ucx")
-    variants = ["--variant=sm:UCX_TLS=sm,self", "--variant=tcp:UCX_TLS=tcp UCX_MY_PASSWORD=x"]
+    # With rendezvous at every size, even the last message of a pass needs its sender's progress.
+    tcp = "UCX_TLS=tcp UCX_RNDV_THRESH=0 UCX_MY_PASSWORD=x"
+    variants = ["--variant=sm:UCX_TLS=sm,self", f"--variant=tcp:{tcp}"]
     status, results = run(tmp_path, *variants, transport="ucx", workload="pingpong,atomic", size=8)
     assert status == 0 and len(results) == 4
     for each in results:
         environment = each["lane"]["server"]["environment"]
         if each["variant"] == "tcp":
-            assert environment == {"UCX_TLS": "tcp", "UCX_MY_PASSWORD": "(hidden)"}
+            assert (environment["UCX_TLS"], environment["UCX_MY_PASSWORD"]) == ("tcp", "(hidden)")
             assert each["path"] == "tcp"
         else:
             assert environment == {"UCX_TLS": "sm,self"} and each["path"] in ("sysv", "posix")
@@ -87,15 +89,16 @@ def test_two_clients_share_a_region_and_streams_run_both_ways(tmp_path, name):
     settings = {"size": 70_000, "duration": None, "count": 40, "depth": 3, **over_tcp}
     _, results = run(tmp_path / "a", workload="get,put,atomic,cas", clients=2, **settings)
     results += run(tmp_path / "b", "--bidirectional", loop="native,python", **settings)[1]
-    assert [(each["message"], each["path"]) for each in results] == [(None, "tcp")] * 6
-    assert [each["trials"][0]["ops"] for each in results] == [80] * 6
+    results += run(tmp_path / "c", "--bidirectional", workload="get,put", **settings)[1]
+    assert [(each["message"], each["path"]) for each in results] == [(None, "tcp")] * 8
+    assert [each["trials"][0]["ops"] for each in results] == [80] * 8
 
 
 @pytest.mark.full
 def test_one_command_replays_a_mooncake_trace_on_every_engine(tmp_path):
     require_engines(*IN_C, *IN_PYTHON)
     requests = [
-        {"timestamp": n, "input_length": 700 + 301 * n, "output_length": 1, "hash_ids": [0, n + 1]}
+        {"timestamp": n, "input_length": 700 + 101 * n, "output_length": 1, "hash_ids": [0, n + 1]}
         for n in range(3)
     ]
     (trace := tmp_path / "trace.jsonl").write_text("\n".join(map(json.dumps, requests)))
@@ -157,13 +160,6 @@ with pair("{name}://127.0.0.1:0", wait="block"):
     assert (done.returncode, done.stdout.split()) == (0, ["2", "15", "1"]), done.stderr
 
 
-def is_gone(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
 FAULTS = [
     (name, workload, victim, fault)
     for name in (*IN_C, *IN_PYTHON)
@@ -182,34 +178,6 @@ def test_a_peer_that_is_killed_or_stopped_during_a_transfer(
     tmp_path, name, workload, victim, fault
 ):
     require_engines(name)
-    settings = {"transport": name, "workload": workload, "size": "1MiB", "out": tmp_path / "out"}
-    settings |= {"warmup": "200s", "timeout": 5 if fault == "SIGSTOP" else 60}
-    command = [*LANEBENCH, "run", *flags(**QUICK | settings)]
-    files = set(Path("/dev/shm").iterdir())
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "cwd": tmp_path}
-    with subprocess.Popen(command, **quiet) as driver:
-        try:
-            ends = until(lambda: connected_ends(driver))
-            # Once the client has worked this long since it connected, the warm-up is under way.
-            start_s = sum(ends["client"].cpu_times()[:2])
-            until(lambda: sum(ends["client"].cpu_times()[:2]) > start_s + 1)
-            ends[victim].send_signal(signal.Signals[fault])
-            assert driver.wait(60) == 1
-            until(lambda: all(map(is_gone, ends.values())))
-        finally:
-            driver.kill()
-    (result,) = saved(tmp_path / "out")["results"]
-    assert result["status"] == ("peer_lost" if fault == "SIGKILL" else "timeout"), result["message"]
-    assert [each.name for each in tmp_path.iterdir()] == ["out"]
-    left = {each.name for each in set(Path("/dev/shm").iterdir()) - files}
-    assert not [each for each in left for end in ends.values() if str(end.pid) in each]
-
-
-def connected_ends(driver):
-    """Both workers, once they have met."""
-    try:
-        workers = [it for it in psutil.Process(driver.pid).children() if it.net_connections("tcp")]
-    except psutil.NoSuchProcess:
-        return None
-    roles = {"server" if "server" in " ".join(it.cmdline()) else "client": it for it in workers}
-    return roles if len(roles) == 2 else None
+    after = strike(tmp_path, name, workload, victim, signal.Signals[fault])
+    status = "peer_lost" if fault == "SIGKILL" else "timeout"
+    assert (after.status, after.exit_status, after.left) == (status, 1, []), after.message

@@ -21,9 +21,8 @@ struct fabric {
     struct fid_av *av;
     struct fid_cq *cq;
     struct fid_ep *ep;
-    /* The second is the region at its owner's end, and the buffer at the other. */
-    struct fid_mr *slots, *data;
-    void *slots_desc, *data_desc;
+    struct fid_mr *slots, *region, *buffer;
+    void *slots_desc, *buffer_desc;
     fi_addr_t peer;
     uint64_t far, far_key;
     size_t inject_size, list_length;
@@ -59,7 +58,7 @@ int engine_receive(struct engine *engine, struct ticket *ticket, size_t room, ui
 
 static ssize_t start_atomic(struct fabric *self, struct ticket *ticket, bool swap, char *near,
                             uint64_t far) {
-    void *desc = self->data_desc;
+    void *desc = self->buffer_desc;
     if (swap)
         return fi_compare_atomic(self->ep, near + 8, 1, desc, near, desc, near, desc, self->peer,
                                  far, self->far_key, FI_UINT64, FI_CSWAP, ticket);
@@ -83,7 +82,7 @@ int engine_move(struct engine *engine, struct ticket *ticket, uint64_t op, char 
         ours[i] = (struct iovec){near + fragments[i].near, fragments[i].size};
         theirs[i] =
             (struct fi_rma_iov){self->far + fragments[i].far, fragments[i].size, self->far_key};
-        descs[i] = self->data_desc;
+        descs[i] = self->buffer_desc;
     }
     struct fi_msg_rma list = {ours, descs, count, self->peer, theirs, count, ticket, 0};
     ssize_t status = op == REGION_GET
@@ -132,7 +131,8 @@ size_t engine_size(void) { return sizeof(struct fabric); }
 void engine_close(struct engine *engine) {
     struct fabric *self = (struct fabric *)engine;
     /* Each of these begins with its `struct fid`. */
-    void *parts[] = {self->ep, self->data, self->slots, self->cq, self->av, self->domain, self->fabric};
+    void *parts[] = {self->ep, self->region, self->buffer, self->slots,
+                     self->cq, self->av,     self->domain, self->fabric};
     for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
         if (parts[i])
             fi_close(parts[i]);
@@ -243,10 +243,10 @@ LB_EXPORT int fabric_offer_region(struct fabric *self, char *memory, size_t size
                                   uint64_t place[2]) {
     uint64_t access = (rights & ~(uint64_t)REGION_PUT ? FI_REMOTE_READ : 0) |
                       (rights & ~(uint64_t)REGION_GET ? FI_REMOTE_WRITE : 0);
-    if (enrol(self, memory, size, access, place[1], &self->data))
+    if (enrol(self, memory, size, access, place[1], &self->region))
         return LB_FAILED;
     place[0] = self->info->domain_attr->mr_mode & FI_MR_VIRT_ADDR ? (uintptr_t)memory : 0;
-    place[1] = fi_mr_key(self->data);
+    place[1] = fi_mr_key(self->region);
     return LB_OK;
 }
 
@@ -254,8 +254,8 @@ LB_EXPORT int fabric_use_region(struct fabric *self, char *buffer, size_t size, 
                                 uint64_t key) {
     self->far = far;
     self->far_key = key;
-    if (enrol(self, buffer, size, FI_READ | FI_WRITE, 2, &self->data))
+    if (enrol(self, buffer, size, FI_READ | FI_WRITE, 2, &self->buffer))
         return LB_FAILED;
-    self->data_desc = fi_mr_desc(self->data);
+    self->buffer_desc = fi_mr_desc(self->buffer);
     return LB_OK;
 }

@@ -39,16 +39,22 @@ def _library() -> ctypes.CDLL:
 def _choose(
     engine: ctypes.c_void_p, provider: str | None, address: str, remote: bool, operations: int
 ) -> None:
-    name, mask = provider.encode() if provider else None, ctypes.c_uint64(operations)
-    with host.starting():
-        found = _library().fabric_choose(engine, name, address.encode(), remote, mask)
-    if not found:
-        needs = "tagged messages and regions" if operations else "tagged messages"
-        raise plugin.InapplicableError(
-            f"libfabric on {socket.gethostname()} has no {provider or 'usable'} provider with "
-            f"{needs} {'between hosts ' * remote}at {address}.",
-            "`fi_info -t FI_EP_RDM` lists its providers. Name one with --provider.",
-        )
+    def finds(mask: int) -> bool:
+        name = provider.encode() if provider else None
+        with host.starting():
+            wanted = name, address.encode(), remote, ctypes.c_uint64(mask)
+            return bool(_library().fabric_choose(engine, *wanted))
+
+    if finds(operations):
+        return
+    where = f"{'between hosts, ' * remote}at {address} on {socket.gethostname()}"
+    remedy = "`fi_info -t FI_EP_RDM` lists its providers. Name one with --provider."
+    if operations and finds(0):
+        cause = f"libfabric's {provider or 'usable'} provider lacks this operation {where}."
+        raise plugin.InapplicableError(cause, remedy)
+    raise plugin.UnavailableError(
+        f"libfabric has no {provider or 'usable'} provider {where}.", remedy
+    )
 
 
 class _Connection(connection.Connection):
@@ -62,7 +68,7 @@ class _Connection(connection.Connection):
         provider = asked or theirs.get("provider")
         if not (provider or remote or os.environ.get("FI_PROVIDER")):
             provider = "shm"  # which libfabric never chooses by itself
-        rights = offered or theirs["rights"]
+        rights = offered | theirs["rights"]
         _choose(self.engine, provider, plugin.local_host(self.wire.socket), remote, rights)
         self._provider: str = self.code.fabric_provider(self.engine).decode()
         if (other := self.exchange({"provider": self._provider})["provider"]) != self._provider:
@@ -104,7 +110,7 @@ class _Connection(connection.Connection):
             "environment": host.environment("FI_"),
         }
         core, options = self._provider.partition(";")[0], self.options
-        polls = options.wait != "spin" and not self.can_sleep and not options.region
+        polls = options.wait != "spin" and not self.can_sleep and not self.only_owns
         warnings = [("cannot_sleep", _CANNOT_SLEEP.format(core))] if polls else []
         return self.path_check.report([core], tally.bytes, facts, warnings=warnings)
 

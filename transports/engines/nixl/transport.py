@@ -100,15 +100,15 @@ class _Orders(plugin.RegionLink):
         self._nixl, self._path_check = self._agent.nixl, path_check
         self._owner = self._nixl.add_remote_agent(base64.b64decode(description["metadata"]))
         self._far, self._far_bytes = description["address"], description["region_bytes"]
-        self._requests: dict[bytes, Any] = {}
+        self._requests: dict[object, Any] = {}
         self._pages: dict[int, tuple[Any, Any]] = {}
         self._operation, self._longest_bytes, self._moved_bytes = plugin.Operation.GET, 0, 0
 
     def start(self, operation: plugin.Operation, fragments: memoryview) -> Any:
         key = None
         if len(fragments) == 1:
-            key, size_bytes = fragments.tobytes() + bytes([operation]), fragments[0, 2]
-            self._moved_bytes += size_bytes
+            key = operation, fragments.tobytes()
+            self._moved_bytes += fragments[0, 2]
             request = self._requests.pop(key, None) or self._request(operation, fragments)
         else:
             request = self._request(operation, fragments)
@@ -119,7 +119,7 @@ class _Orders(plugin.RegionLink):
     def finished(self, transfer: Any) -> bool:
         return self._is_done(self._nixl.check_xfer_state, *transfer)
 
-    def _is_done(self, call: Any, request: Any, key: bytes | None) -> bool:
+    def _is_done(self, call: Any, request: Any, key: object) -> bool:
         try:
             state = call(request)
         except Exception as error:

@@ -23,6 +23,7 @@ CAPABILITIES = plugin.Capabilities(
     kernel_copies=True,
     copies_per_message=None,
     regions=True,
+    mutual_regions=True,
 )
 _AGAIN, _TIMEOUT = -1, -2
 #: The peer's helper thread confirms delivery, so its program need not be reading.
@@ -119,6 +120,11 @@ class Connection(ABC):
     def can_sleep(self) -> bool:
         return bool(_Engine.from_buffer(self._engine_memory).fd >= 0)
 
+    @property
+    def only_owns(self) -> bool:
+        """Whether this end has a region, and makes no operations of its own."""
+        return self.options.region is not None and self.options.region_buffer is None
+
     def require(self, result: int) -> int:
         """For a result of the engine's own functions while it is being set up."""
         if result < 0:
@@ -143,7 +149,7 @@ class Connection(ABC):
             max_size=options.max_message_bytes,
             socket=self.wire.fileno(),
             helped=not options.measured,
-            attentive=options.region is not None and not peer_sleeps,
+            attentive=self.only_owns and not peer_sleeps,
         )
         struct = plugin.private_memory(code.connection_size(ctypes.byref(plan)))
         self._struct = pointer(struct)

@@ -15,6 +15,7 @@ from lanebench.transports.engines.shared import host
 
 #: The paths that go through the kernel's network stack, with the protocol of each.
 _KERNEL_PATHS = {"tcp": "TCP", "sockets": "TCP", "net": "TCP", "udp": "UDP"}
+_MEMORY_PATHS = ("shm", "sysv", "posix", "cma", "knem", "xpmem", "self")
 #: Less traffic than this cannot be told from what opens a connection.
 _LEAST_BYTES = 16384
 _LARGEST_PACKET_BYTES = 4096
@@ -28,7 +29,7 @@ _EMULATED_DEVICES = ("rxe", "siw")
 
 
 class Traffic(NamedTuple):
-    """Bytes in both directions. The RDMA figure is None if an active port does not count them."""
+    """Bytes in both directions. The RDMA figure is None unless every active port counts."""
 
     rdma_bytes: int | None
     network_bytes: int
@@ -38,12 +39,25 @@ class Traffic(NamedTuple):
         ports = list(map(_port_bytes, host.rdma_ports(root).values()))
         files = root.glob("class/net/*/statistics/[rt]x_bytes")
         network_bytes = sum(_count(file) or 0 for file in files if file.parts[-3] != "lo")
-        return cls(None if None in ports else sum(filter(None, ports)), network_bytes)
+        return cls(None if None in ports or not ports else sum(filter(None, ports)), network_bytes)
 
     def since(self, before: "Traffic") -> "Traffic":
         now, then = self.rdma_bytes, before.rdma_bytes
         rdma_bytes = None if now is None or then is None else now - then
         return Traffic(rdma_bytes, self.network_bytes - before.network_bytes)
+
+    def sole_carrier(self, payload_bytes: int) -> str | None:
+        """Returns "rdma" or "network", if only that one carried enough for the payload.
+
+        An engine may divide its bytes among paths, so half is enough. If neither rose, that shows
+        only that some driver is slow to count.
+        """
+        if self.rdma_bytes is None:
+            return None
+        by_rdma, by_network = (
+            2 * each >= payload_bytes for each in (self.rdma_bytes, self.network_bytes)
+        )
+        return None if by_rdma == by_network else "rdma" if by_rdma else "network"
 
 
 def _count(file: Path) -> int | None:
@@ -84,16 +98,16 @@ class PathCheck:
         """`path` is what the engine says, and `moved_bytes` is the payload so far."""
         facts, found = dict(facts), list(warnings)
         protocol = next((_KERNEL_PATHS[each] for each in path if each in _KERNEL_PATHS), None)
-        uses_rdma = any(each not in _KERNEL_PATHS for each in path) and self.between_hosts
+        uses_rdma = any(each not in (*_KERNEL_PATHS, *_MEMORY_PATHS) for each in path)
         if self.between_hosts and moved_bytes >= _LEAST_BYTES:
             traffic = Traffic.read(self._root).since(self._before)
             facts["counters"] = {"payload_bytes": moved_bytes, **traffic._asdict()}
-            # An engine may divide its bytes among several paths, so only half must be found.
-            by_network = traffic.network_bytes >= moved_bytes / 2
-            by_rdma = traffic.rdma_bytes is None or traffic.rdma_bytes >= moved_bytes / 2
-            if path and not ((protocol and by_network) or (uses_rdma and by_rdma)):
+            carrier = traffic.sole_carrier(moved_bytes)
+            named = {"network"} if protocol else set()
+            named |= {"rdma"} if uses_rdma else set()
+            if carrier and named and carrier not in named:
                 found.append(("path_contradicted", self._contradiction(path, moved_bytes, traffic)))
-            if by_network and not by_rdma:
+            if carrier == "network" and (uses_rdma or not path):
                 protocol = protocol or "TCP"
         if protocol and (self._ports or self._peer_ports):
             found.insert(0, ("tcp_fallback", self._fallback(protocol)))
@@ -107,11 +121,11 @@ class PathCheck:
         )
 
     def _contradiction(self, path: Sequence[str], moved_bytes: int, traffic: Traffic) -> str:
-        rdma = "an unknown number" if traffic.rdma_bytes is None else f"{traffic.rdma_bytes:,}"
         return (
             f"{self._engine} says that it used {' and '.join(path)}, but the counters of "
             f"{socket.gethostname()} disagree. It moved {moved_bytes:,} bytes, while the network "
-            f"interfaces carried {traffic.network_bytes:,} and the RDMA ports {rdma}."
+            f"interfaces carried {traffic.network_bytes:,} and the RDMA ports "
+            f"{traffic.rdma_bytes:,}."
         )
 
     def _fallback(self, protocol: str) -> str:

@@ -4,6 +4,7 @@ import base64
 import ctypes
 import functools
 import os
+import re
 import weakref
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,6 +16,7 @@ from lanebench.transports.engines.shared import connection, host, ucx_text
 _REMEDY = "Install UCX: sudo apt-get install libucx-dev pkg-config"
 #: What UCX itself allocates for one end, at most.
 _OWN_BYTES = 48 << 20
+_SHARES_MEMORY = re.compile(r"^\^|\b(all|sm|shm|mm|sysv|posix|xpmem)\b")
 _DESCRIPTION_BYTES = 1 << 18
 
 
@@ -83,8 +85,10 @@ class _Connection(connection.Connection):
         region, address = self.options.region, plugin.local_host(self.wire.socket)
         context = region.context if isinstance(region, _Region) else _context_for(address)
         slots, room = connection.extent(self.slots), ctypes.c_size_t(len(name))
-        # Without this, an endpoint that handles errors uses TCP even on one host.
-        with host.starting(UCX_MM_ERROR_HANDLING="y" if self._handles_errors else None):
+        # Without this, an endpoint that handles errors uses TCP even on one host. UCX warns of it
+        # on standard output if the user has ruled shared memory out.
+        needed = self._handles_errors and _SHARES_MEMORY.search(os.environ.get("UCX_TLS", "all"))
+        with host.starting(UCX_MM_ERROR_HANDLING="y" if needed else None):
             return int(self.code.ucx_open(self.engine, context, *slots, name, room))
 
     def connect(self, name: bytes) -> None:
@@ -103,7 +107,7 @@ class _Connection(connection.Connection):
             "version": self.code.ucx_version().decode(),
             "environment": host.environment("UCX_"),
         }
-        if self.options.region:  # only the end that makes the operations knows their path
+        if self.only_owns:  # only the end that makes the operations knows their path
             return plugin.Report(facts)
         text = ctypes.create_string_buffer(_DESCRIPTION_BYTES)
         self.code.ucx_describe(self.engine, text, ctypes.c_size_t(len(text) - 1))

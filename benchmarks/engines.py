@@ -1,0 +1,82 @@
+"""Our ucx and libfabric lanes beside each engine's own benchmark, on the same release of it."""
+
+import csv
+import functools
+import subprocess
+from pathlib import Path
+
+from benchmarks._grid import results
+from benchmarks._programs import client_output, find, free_port, pinned
+from benchmarks.harness import Bench, Measure, Rival, Target
+from lanebench.units import KIB, MIB, format_size, format_time
+
+SIZES = (8, 4 * KIB, 64 * KIB, MIB, 16 * MIB)
+#: fi_pingpong has no warm-up, so a run must be long enough to hide its first messages.
+_RUN_NS = 200_000_000
+
+
+def _program(package: str, name: str, debian: str) -> str:
+    """The one beside the library that the lane is compiled against."""
+    ask = ["pkg-config", "--variable=prefix", package]
+    prefix = subprocess.run(ask, capture_output=True, text=True, timeout=60).stdout.strip()
+    return find(str(Path(prefix or "/usr", "bin", name)), f"Run: sudo apt-get install {debian}")
+
+
+def _ucx_perftest_ns(bench: Bench, program: str, size: int, count: int) -> float:
+    port = free_port()
+    shared = [program, "-p", str(port)]
+    flags = f"-t tag_lat -s {size} -n {count} -w {count // 3} -f -v"
+    output = client_output(
+        [*shared, "-c", str(bench.cpus[1])],
+        [*shared, "127.0.0.1", "-c", str(bench.cpus[0]), *flags.split()],
+        port,
+        isolated=True,
+    )
+    header, *_, last = csv.reader(line for line in output.splitlines() if "," in line)
+    return 2000 * float(last[header.index("overall_lat")])  # it gives one way, in µs
+
+
+def _fi_pingpong_ns(bench: Bench, program: str, provider: str, size: int, count: int) -> float:
+    port = free_port()
+    shared = [program, *f"-p {provider} -e rdm -m tagged -S {size} -I {count}".split()]
+    output = client_output(
+        pinned(bench.cpus[1], *shared, "-B", port),
+        pinned(bench.cpus[0], *shared, "-P", port, "127.0.0.1"),
+        port,
+        isolated=True,
+    )
+    header, last = (line.split() for line in output.splitlines()[-2:])
+    return 2000 * float(last[header.index("usec/xfer")])
+
+
+def _ours_ns(bench: Bench, **settings: object) -> float:
+    return float(results(bench, **settings)[0]["latency_ns"]["mean"])
+
+
+def run(bench: Bench) -> None:
+    perftest = _program("ucx", "ucx_perftest", "libucx-dev ucx-utils")
+    pingpong = _program("libfabric", "fi_pingpong", "libfabric-dev libfabric-bin")
+    lanes = {
+        "ucx": ("ucx_perftest", functools.partial(_ucx_perftest_ns, bench, perftest)),
+        **{
+            f"libfabric {it}": (
+                "fi_pingpong",
+                functools.partial(_fi_pingpong_ns, bench, pingpong, it),
+            )
+            for it in ("shm", "tcp")
+        },
+    }
+    for name, (rival, theirs) in lanes.items():
+        transport, _, provider = name.partition(" ")
+        for size in SIZES:
+            lane = {"transport": transport, "size": size} | (
+                {"provider": provider} if provider else {}
+            )
+            ours: Measure = functools.partial(_ours_ns, bench, **lane)
+            count = max(int(_RUN_NS / ours()), 30)
+            rivals = [Rival(rival, functools.partial(theirs, size, count), Target(most=1.1))]
+            with bench.kept_awake():
+                bench.compare(f"{name} round trip, {format_size(size)}", format_time, ours, rivals)
+    # What is ours alone: the loop, a clock read for each round trip, and the check of the payload.
+    harness_ns = _ours_ns(bench, transport="null", size=8)
+    bench.report("ns of an 8 B round trip that are the harness's own", harness_ns, Target())
