@@ -2,11 +2,13 @@
 
 import functools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from lanebench.bench.engine.analysis import names, ranking
+from lanebench.bench.engine.analysis import names, ranking, verdicts
 from lanebench.bench.engine.analysis.elements import Column, Table, column
 from lanebench.bench.engine.analysis.scope import Scope, leading
 from lanebench.bench.engine.analysis.wording import findings_of, terms_of
+from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.record.figures import (
     BANDWIDTH,
     BYTES,
@@ -17,17 +19,16 @@ from lanebench.bench.engine.record.figures import (
     Figure,
     all_figures,
 )
-from lanebench.bench.engine.record.types import Result
+from lanebench.bench.engine.record.types import Record, Result
 from lanebench.tools.report import tables
 
 _MOST_ROWS, _MOST_ACROSS = 24, 5
 _TRANSPORTS = {"shm": "shared memory", "uds": "a Unix socket", "null": "the harness alone"}
 
 
-def tables_of(
-    scopes: Sequence[Scope], limited: Sequence[str], breaches: tables.Breaches
-) -> Iterator[Table]:
+def tables_of(record: Record, scopes: Sequence[Scope]) -> Iterator[Table]:
     """One for each figure by which some results are judged, which is usually one in all."""
+    limited, breaches = [each.figure for each in record.requirements], verdicts.breaches(record)
     alike: dict[Figure, list[Scope]] = {}
     for scope in scopes:
         alike.setdefault(leading(scope.first), []).append(scope)
@@ -36,7 +37,16 @@ def tables_of(
         rows = own[0].results
         plain = not (own[1:] or tables.path_column(rows) or rows[0].placement == "remote")
         across = plain and set(named) <= {lead} and _grid(own[0], lead, breaches)
-        yield across or _list(own, lead, named, breaches)
+        table = across or _list(own, lead, named, breaches)
+        title = ", ".join(filter(None, (table.title, *_asked(record, own))))
+        yield replace(table, title=_capital(title))
+
+
+def _asked(record: Record, scopes: Sequence[Scope]) -> list[str]:
+    """The conditions that the user set, and that all the rows share."""
+    results = [result for scope in scopes for result in scope.results]
+    keys = (key for key in scopes[0].keys if key in record.given and key != Case.transport.key)
+    return names.words(results[0], [key for key in keys if not ranking.grouped(results, [key])[1:]])
 
 
 def _grid(scope: Scope, lead: Figure, breaches: tables.Breaches) -> Table | None:
@@ -58,7 +68,7 @@ def _grid(scope: Scope, lead: Figure, breaches: tables.Breaches) -> Table | None
     return tables.table(
         [Column("case" if scope.case_keys else terms_of(scope.first).size_head, cases)],
         [column(lane, cases, functools.partial(cell, own)) for lane, own in lanes.items()],
-        f"{_capital(scope.work())}: {' and '.join(_head(it, scope.first) for it in figures)}",
+        f"{' and '.join(_head(it, scope.first) for it in figures)} for {scope.work()}",
         _notes([scope]),
     )
 
@@ -88,13 +98,13 @@ def _list(
         if figure.unit is BANDWIDTH:
             columns.append(column("Gb/s", rows, functools.partial(tables.gigabits_of, figure), 1))
     columns += tables.path_column(rows)
-    title = "" if scopes[1:] else _capital(scopes[0].work(with_size=True))
+    title = "" if scopes[1:] else scopes[0].work(with_size=True)
     more = [f"--details has {len(every) - len(rows):,} more rows."] * (len(every) > len(rows))
     return tables.table(naming, columns, title, [*_notes(scopes), *more])
 
 
 def _head(figure: Figure, result: Result) -> str:
-    own = {P50: "median time", CPU: "CPU time"}
+    own = {P50: "median time", CPU: "CPU, all ends"}
     return own.get(figure) or tables.head(figure, result)
 
 

@@ -36,8 +36,7 @@ def first_screen(record: Record) -> Iterator[Element]:
     if record.sweep is not None and places:
         yield placements.classes(places[0], (P99, CPU))
     else:
-        limited = [each.figure for each in record.requirements]
-        yield from overview.tables_of(every, limited, verdicts.breaches(record))
+        yield from overview.tables_of(record, every)
     # Of several layers, the highest is the nearest to the user's own program.
     scope = next((each for each in reversed(every) if each.layer.has_lane and each.measured), None)
     if scope:

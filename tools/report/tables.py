@@ -56,6 +56,8 @@ def heading(scope: Scope) -> Heading:
     said = [names.workload_size(first)] * (not _has_sizes(scope))
     said += ["native loop"] * (first.case.loop == "native")
     differing = {*scope.lane_keys, *scope.case_keys, *names.varying(lanes, scope.keys)}
+    if Case.variant.key in differing:  # what only one variant sets is no condition of them all
+        differing |= {key for key in scope.keys if ranking.grouped(lanes, [key])[1:]}
     unsaid = () if first.case.lanes else ("store", "cpus", "placement")
     for key in (*scope.keys, *["placement"] * ("cpus" not in differing)):
         holder = next((each for each in lanes if ranking.value(each, key) is not None), first)

@@ -21,6 +21,8 @@ from lanebench.bench.engine.record.types import Record, VariantComparison
 #: The file in a record's folder that holds `for_pull_request`.
 COMMENT = "comparison.md"
 _MOST_NAMED = 6
+#: From this ratio on, a factor is easier to read than a percentage.
+_TWICE = 2
 
 
 def with_gate(record: Record, outcome: str) -> list[VariantComparison]:
@@ -54,16 +56,17 @@ def elements(record: Record) -> Iterator[Element]:
     ]
     figures = [
         column(first, rows, lambda row: value(row, 0), 2),
-        column("this", rows, lambda row: value(row, 1), 2),
-        column("time", rows, lambda row: _change(row.ratio) if row.ratio else None),
+        column("the variant", rows, lambda row: value(row, 1), 2),
+        column("change in time", rows, lambda row: _change(row.ratio) if row.ratio else None),
         column("interval", rows, _interval),
-        column("verdict", rows, lambda row: row.verdict),
+        column("verdict", rows, lambda row: row.verdict if row.ratio else "not judged"),
     ]
     note = (
-        f"Time is how much longer the variant takes than {first}, while the two took turns. Each "
+        f"The change is how much longer the variant takes than {first}, while the two took turns. Each "
         "interval is of that change, and they all hold together at 95%."
     )
-    yield Table(naming, figures, title="Variants", note=note)
+    unjudged = dict.fromkeys(f"Not judged: {it.note}." for it in rows if it.note and not it.ratio)
+    yield Table(naming, figures, title="Variants", note=" ".join([note, *unjudged]))
 
 
 def for_pull_request(record: Record) -> Outline:
@@ -129,8 +132,10 @@ def _some(rows: Sequence[VariantComparison]) -> str:
 
 
 def _change(ratio: float) -> str:
-    return f"{ratio - 1:+.1%}" if ratio < 2 else f"{ratio:.3g} ×"
+    return f"{ratio - 1:+.1%}" if ratio < _TWICE else f"{ratio:.3g} ×"
 
 
 def _interval(row: VariantComparison) -> str | None:
+    if row.ci95 and row.ci95[1] >= _TWICE:
+        return "{:.3g} to {:.3g} ×".format(*row.ci95)
     return " to ".join(map(_change, row.ci95)) if row.ci95 else None

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lanebench.bench.engine.case import COLOCATE, SERVERS, WORKERS, Case
+from lanebench.bench.engine.case import COLOCATE, LAYER, SERVERS, WORKERS, Case
 from lanebench.bench.engine.plan import catalogue
 from lanebench.bench.engine.plan.given import Given, Known
 from lanebench.bench.host.python import OURS, Interpreter
@@ -20,8 +20,14 @@ _MOST = 8
 _NAME = re.compile(r"\w[\w.+-]{0,39}")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.S)
 _EXAMPLE = "Write it like --variant old:v1/bin/python --variant 'new:FOO=1 --wait block'."
-#: All variants share the run's hosts, and stop together.
-_SHARED = (Case.peer, Case.repeat, Case.precision, Case.max_time_s, WORKERS, SERVERS, COLOCATE)
+#: All variants do the same work on the same hosts, and stop together.
+_SHARED = {
+    each.name
+    for each in (
+        *(Case.workload, LAYER, Case.peer, WORKERS, SERVERS, COLOCATE),
+        *(Case.repeat, Case.precision, Case.max_time_s),
+    )
+}
 
 
 @dataclass(frozen=True)
@@ -112,7 +118,7 @@ def _read_flag(word: str, rest: Iterator[str], known: Known) -> tuple[Setting[An
     by_flag |= {it: each for each in known.values() for it in (each.flag, each.short) if it}
     if not (setting := by_flag.get(flag)):
         raise UsageError(f"there is no flag {flag}.", suggest(flag, by_flag))
-    if setting in _SHARED or (Role.RUN in setting.role and not setting.sets):
+    if setting.name in _SHARED or (Role.RUN in setting.role and not setting.sets):
         raise UsageError(f"{flag} is for the whole run.", "Give it outside --variant.")
     if equals:
         return setting, value

@@ -39,7 +39,7 @@ class Findings(wording.Findings):
         who = "reader's" if scope.first.case.peer else "reader"
         yield (
             f"Latency runs from the send until the last {who} {end}. Writer cpu is that of the "
-            "send alone, and bytes/s counts each message once."
+            "send alone, and a rate counts each message once."
         )
         if any(each.case.get(SLOW_READER) for each in scope.results):
             yield "The slow reader's sleep is the stage serve."

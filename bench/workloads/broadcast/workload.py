@@ -5,7 +5,7 @@ import struct
 from lanebench.bench.engine.case import MAX_LINKS, Case
 from lanebench.bench.engine.passes import Manner
 from lanebench.bench.engine.workload import Input, Spec, Workload
-from lanebench.errors import ConfigurationError
+from lanebench.errors import ConfigurationError, InapplicableError, UsageError
 from lanebench.settings import COUNT, TIME, Role, Setting
 
 #: A reader's receipt for a message: the reader's number, and when it had the message.
@@ -33,6 +33,8 @@ class Broadcast(Workload):
     round_trips = True
 
     def narrow(self, case: Case) -> Case:
+        if case.clients > 1:
+            raise UsageError("a broadcast has readers, and no --clients.", "Use --readers.")
         return case.replace(clients=case[READERS], server_threads=1)
 
     def settle(self, case: Case, given: Input) -> Case:
@@ -50,10 +52,13 @@ class Broadcast(Workload):
         )
 
     def check(self, case: Case) -> None:
-        if case.loop != "python" or case.is_null:
+        if case.is_null:
+            raise InapplicableError("a broadcast needs processes, and null has one.", "Use shm.")
+        if case.loop != "python":
             raise ConfigurationError(
-                "broadcast measures the library's publisher, from Python and between processes.",
-                "Leave out --loop native and --transport null.",
+                "broadcast measures the library's publisher, which is called from Python.",
+                "Leave out --loop native.",
             )
-        if (case.get(SLOW_READER) or 0) >= case.timeout_s:
-            raise ConfigurationError("--slow-reader is not under --timeout.", "Raise --timeout.")
+        if (dawdle_s := case.get(SLOW_READER) or 0) >= case.timeout_s:
+            cause = f"--slow-reader is {dawdle_s:g} s, and --timeout is {case.timeout_s:g} s."
+            raise ConfigurationError(cause, "Raise --timeout.")

@@ -68,6 +68,7 @@ def test_a_variant_can_read_another_file_and_its_flags_keep_their_commas(tmp_pat
         ({"variant": ["a:--wait"]}, "--wait has no value"),
         ({"variant": ["a:--wait sometimes"]}, "--variant a: --wait"),
         ({"variant": ["a:--repeat 3"]}, "for the whole run"),
+        ({"variant": ["a:--workload stream"]}, "for the whole run"),
         ({"variant": ["a:'FOO=1"]}, "Close each quote"),
         ({"variant": ["a:no/such/python"]}, "no/such/python is no Python"),
         ({"variant": [f"a:{sys.prefix}"]}, "Name its Python"),

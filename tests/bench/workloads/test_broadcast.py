@@ -32,7 +32,7 @@ def test_a_slow_reader_is_named_and_sets_the_latency(tmp_path):
     assert result["broadcast"]["slowest_reader"] == 2 and result["latency_ns"]["p50"] >= 149e6
     assert result["stages_ns"]["serve"] >= 149e6
     assert "until the last reader has the message" in " ".join(done.stdout.split())
-    assert "clients" not in done.stdout
+    assert "3 readers, one reader 150 ms late" in done.stdout and "clients" not in done.stdout
 
 
 def test_the_writer_can_be_on_a_peer(tmp_path):
@@ -58,11 +58,12 @@ def test_a_wrong_byte_or_a_repeated_message_is_noticed(manner, place):
 
 
 def test_flags_that_it_cannot_use_are_named():
-    plan = plan_of(readers=2, transport="shm", size=8, rate=100, depth=4, clients=3)
+    plan = plan_of(readers=2, transport="shm", size=8, rate=100, depth=4)
     assert {text.split()[0] for code, text in plan.warnings if code == "unused_setting"} == {
         "--rate",
         "--depth",
-        "--clients",
     }
     with pytest.raises(ValueError, match="Leave out --loop native"):
         plan_of(readers=2, transport="shm", loop="native")
+    with pytest.raises(ValueError, match="Use --readers"):
+        plan_of(readers=2, clients=2)

@@ -191,7 +191,7 @@ def test_a_warning_that_changes_the_answer_stands_beside_it(shown):
     def placed(code, limit=None):
         results = [made.result(warnings=[{"code": code, "message": "mind this."}])]
         text = shown(results, details=False, requirements=judged(results, limit))
-        return "mind this" in text.partition("median time")[0]
+        return "mind this" in text.partition(" median time")[0]
 
     assert placed("busy_cpu") and placed("a_plug_ins_own") and placed("steal_time", "p99<1s")
     assert not placed("steal_time", "p50<1s") and not placed("governor")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from lanebench.bench.engine.analysis import curves, names, ranking, verdicts, wording
 from lanebench.bench.engine.analysis.elements import Column, column
 from lanebench.bench.engine.analysis.scope import Scope
+from lanebench.bench.engine.record.figures import Figure
 from lanebench.bench.engine.record.types import Result
 from lanebench.bench.workloads.shared.traces.settings import COALESCE, SPEED
 from lanebench.bench.workloads.shared.traces.trace_file import TRACE_FILE
@@ -66,6 +67,11 @@ class TraceFindings(wording.Findings):
         found = list(map(gains(scope).get, map(id, scope.results)))
         yield column("gain", found, lambda each: f"{each.factor:.3g} ×" if each else None)
         yield column("cost", found, lambda each: _signed(each.cost_ns) if each else None)
+
+    def breach(self, result: Result, figure: Figure) -> Iterator[str]:
+        file, count = TRACE_FILE.get(result), result.case.count
+        if file and count and count < file.messages:
+            yield f"As --count asked, that is of the first {count:,} of {file.messages:,} requests."
 
     def notes(self, scope: Scope) -> Iterator[str]:
         if gains(scope):
