@@ -62,8 +62,8 @@ def elements(record: Record) -> Iterator[Element]:
         column("verdict", rows, lambda row: row.verdict if row.ratio else "not judged"),
     ]
     note = (
-        f"The change is how much longer the variant takes than {first}, while the two took turns. Each "
-        "interval is of that change, and they all hold together at 95%."
+        f"The change is how much longer the variant takes than {first}, while the two took "
+        "turns. Each interval is of that change, and they all hold together at 95%."
     )
     unjudged = dict.fromkeys(f"Not judged: {it.note}." for it in rows if it.note and not it.ratio)
     yield Table(naming, figures, title="Variants", note=" ".join([note, *unjudged]))
