@@ -55,7 +55,8 @@ static struct habits habits_of(struct talk talk) {
         turn = turn_at(talk, turn.end);
         uint32_t writes = turn.middle - turn.start;
         crowded_turns += writes > 1;
-        longest = writes > longest ? writes : longest;
+        if (writes > 1 && writes > longest && at(talk, turn.middle - 2)->size < BULK_BYTES)
+            longest = writes;
         waiting += (int64_t)writes - (turn.end - turn.middle);
         overdrawn |= waiting < 0;
         carried |= waiting > 0;

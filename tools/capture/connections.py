@@ -13,6 +13,8 @@ from lanebench.tools.capture.log import Contents, Kind
 
 #: A reader takes one message in several calls. If it waited longer between them, there were two.
 _READ_GAP_NS = 2_000_000
+#: Below this size, equal reads are of equal messages, unless they have the round size of a buffer.
+_SMALL_BYTES = 8192
 
 
 @dataclass(frozen=True)
@@ -116,15 +118,18 @@ def _messages(
     own, sent = end_of[kept], sent[kept]
     is_stream = np.array([end.is_stream for end in ends])[own]
     gaps_ns = times_ns[kept[1:]] - ends_ns[kept[:-1]]
-    goes_on = np.where(sent[1:], calls["kind"][kept[:-1]] == Kind.SENT_PART, gaps_ns < _READ_GAP_NS)
+    sizes = amounts[kept]
+    repeats = (np.diff(sizes) == 0) & ((sizes < _SMALL_BYTES) & (sizes & (sizes - 1) != 0))[1:]
+    read_on = (gaps_ns < _READ_GAP_NS) & ~repeats
+    goes_on = np.where(sent[1:], calls["kind"][kept[:-1]] == Kind.SENT_PART, read_on)
     goes_on &= (own[1:] == own[:-1]) & (sent[1:] == sent[:-1]) & (is_stream | sent)[1:]
-    goes_on &= np.diff(np.cumsum(amounts[kept]) // lib.MESSAGE_MOST_BYTES) == 0
+    goes_on &= np.diff(np.cumsum(sizes) // lib.MESSAGE_MOST_BYTES) == 0
     firsts = np.flatnonzero(np.append(True, ~goes_on))
 
     messages = np.zeros(len(firsts), MESSAGE)
     messages["time_ns"] = times_ns[kept[firsts]]
     messages["end_ns"] = np.maximum.reduceat(np.maximum(read_ns, times_ns)[kept], firsts)
-    messages["size"] = np.add.reduceat(amounts[kept], firsts)
+    messages["size"] = np.add.reduceat(sizes, firsts)
     messages["connection"] = connection_of[own[firsts]]
     from_server = sent != np.array([bool(end.asks) for end in ends])[own]
     flags = from_server * lib.MESSAGE_FROM_SERVER | ~is_stream * lib.MESSAGE_DATAGRAM

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import mmap
 import shlex
 import signal
 import sys
@@ -42,14 +43,14 @@ def watch(
         while (left_s := deadline - time.monotonic()) > 0:
             if signal.sigtimedwait(_STOPPING, min(left_s, _BATCH_MS / 1000)):
                 break
-            if packets.take() < 0:
+            if not _drain(packets):
                 warnings.append(f"the capture ended early: {packets.error()}.")
                 break
             if packets.found.message_count >= MOST_MESSAGES:
                 break
         packets.found.until_ns = time.time_ns()
         time.sleep(3 * _BATCH_MS / 1000)
-        packets.take()
+        _drain(packets)
         counts = declared.new("struct pcap_stat *")
         pcap.pcap_stats(handle, counts)
     if packets.found.message_count >= MOST_MESSAGES:
@@ -60,6 +61,14 @@ def watch(
             "process fell behind. Give it a free CPU, or choose one --interface."
         )
     return packets.requests(turns, *warnings) if packets.found.message_count else None
+
+
+def _drain(packets: libpcap.Packets) -> bool:
+    """Each call gives one block of the kernel's buffer. Returns False after an error."""
+    for _ in range(_BUFFER_BYTES // mmap.PAGESIZE):  # traffic that never pauses must not hold us
+        if (count := packets.take()) <= 0:
+            return count == 0
+    return True
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from lanebench.bench.inputs.cells import Cells
-from lanebench.bench.inputs.table import Table
+from lanebench.bench.inputs.table import Table, columns
 from lanebench.bench.inputs.trace import Numbers
 from lanebench.bench.inputs.trace_columns import Column
 from lanebench.bench.inputs.trace_names import CONNECTION, COUNT, REPLY, SERVER, SIZE, TIME
@@ -21,10 +21,14 @@ _AGAIN = "Leave the column as capture wrote it."
 
 
 def capture_columns(table: Table, roles: Mapping[str, Column]) -> dict[str, Column]:
-    """Another program's table may well have an `endpoint`, so these count only with `seen_at`."""
+    """Another program's table may well have an `endpoint`, so one or two of them mean nothing."""
     found = {name: table.find(name, "--trace") for name in DETAILS}
-    if None in found.values() or not {TIME, CONNECTION} <= roles.keys() or COUNT in roles:
+    absent = [name for name, index in found.items() if index is None]
+    if len(absent) > 2 or not {TIME, CONNECTION} <= roles.keys() or COUNT in roles:
         return {}
+    if absent:
+        cause = f"it is a captured trace, but lacks the {columns(absent)}."
+        raise table.error(cause, "Keep all the columns that capture wrote, or only the first five.")
     return {name: Column(index or 0) for name, index in found.items()}
 
 

@@ -41,9 +41,9 @@ def _gains(own: Result, others: Sequence[Result]) -> Iterator[str]:
     yield f"Your requests take {format_time(captured_ns)}, {share}."
     if not others:
         return
-    best_ns = max(PREDICTION.of(each).saving_ns for each in others)
-    hopes_ns = [(PREDICTION.of(each).ci95 or (0, best_ns))[1] for each in others]
-    if (hope_ns := max(best_ns, *hopes_ns)) < _MATTERS * captured_ns:
+    # Without an interval, all that is known is that no lane can save more than the transport takes.
+    hope_ns = max((PREDICTION.of(each).ci95 or (0, transport_ns))[1] for each in others)
+    if hope_ns < _MATTERS * captured_ns:
         most = f"more than {format_time(hope_ns)}" if hope_ns > 0 else "anything"
         yield f"No transport that was tried would save {most}: the gain is too small to matter."
         return

@@ -88,7 +88,8 @@ class Procedure(rounds.Procedure):
 
 
 def _is_own(case: Case) -> bool:
-    return (case.transport, case.wait) == (case.get(OWN_TRANSPORT), OWN_WAIT)
+    own = case.get(OWN_TRANSPORT), OWN_WAIT
+    return bool(case.get(LANES)) and (case.transport, case.wait) == own
 
 
 def _baseline(played: Played) -> Played | None:

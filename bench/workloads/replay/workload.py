@@ -5,6 +5,7 @@ own times. Any other trace is a list of messages, sent over one lane, alone or i
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
 from lanebench.bench.engine.case import MAX_RATE, MAX_SIZE_BYTES, Case
@@ -64,6 +65,11 @@ class Replay(Traced):
         from lanebench.bench.workloads.shared.traces.schedule import Schedule
 
         trace = flags.read_trace_of(case)
+        program = Program(trace.traffic, trace.connections or 1) if trace.traffic else None
+        if program and program.url and not program.has_replies:
+            # A stream costs the same in either direction, so pushes are sent as messages too.
+            sizes = trace.sizes + program.requests.reply_bytes
+            trace = replace(trace, sizes=sizes, replies_bytes=None, server_times_ns=None)
         facts = facts_of(trace)
         for flag, total, column in (
             (REPLY_SIZE, facts.reply_bytes, flags.REPLY_COLUMN),
@@ -75,12 +81,13 @@ class Replay(Traced):
         server_times_ns = trace.server_times_ns if facts.server_time_s else None
         columns = trace.sizes, trace.times_ns, trace.replies_bytes, server_times_ns
         data = Schedule.pack(*columns, closed=bool(trace.connections), least=_LEAST_MESSAGES)
-        program = Program(trace.traffic, trace.connections or 1) if trace.traffic else None
         return Input(data, trace.summary, {TRACE_FILE.key: facts}, source=program)
 
     def settle(self, case: Case, given: Input) -> Case:
         from lanebench.bench.workloads.replay.batches import largest_batch
 
+        if program := program_of(given):
+            case = case.replace(**{OWN_TRANSPORT.key: program.own_transport})
         if _plays_program(case, given):
             return _as_program(super().settle(case, given), given)
         facts, schedule = TRACE_FILE.of(given), schedule_in(case, given)
@@ -121,8 +128,8 @@ class Replay(Traced):
     def companions(self, case: Case, may_wait_otherwise: bool) -> Sequence[tuple[str, str]]:
         if not (own := case.get(OWN_TRANSPORT)):
             return ()
-        spinning = [("shm", "spin")] * (case.transport == "shm" and may_wait_otherwise)
-        return [*spinning, (own, OWN_WAIT)]
+        spins = case.transport == "shm" and may_wait_otherwise and case.get(LANES)
+        return [("shm", "spin")] * bool(spins) + [(own, OWN_WAIT)]
 
     def describe(self, case: Case) -> Spec:
         if lanes := case.get(LANES):
@@ -150,6 +157,7 @@ class Replay(Traced):
             overlaps=case.depth > 1 or bool(case[COALESCE]),
             manners=(Manner.IN_PLACE,),
         )
+        spec = replace(spec, usual_wait=OWN_WAIT) if case.get(OWN_TRANSPORT) else spec
         return with_whole_trace(case, spec)
 
 
@@ -190,5 +198,5 @@ def _as_program(case: Case, given: Input) -> Case:
         depth=1,
         slots=case.slots or min(max(room, 2), _PROGRAM_SLOTS),
         duration_s=None if case.count else case.duration_s or _PROGRAM_S,
-        **{LANES.key: excerpts.lanes, OWN_TRANSPORT.key: program_of(given).own_transport},
+        **{LANES.key: excerpts.lanes},
     )

@@ -172,6 +172,7 @@ def test_a_cut_compressed_file_gives_its_whole_blocks_and_says_so():
     [
         ("<5 >10 <20", [(0, 5), (10, 20)]),
         (">10 >90 <7 <20", [(100, 27)]),
+        (">9000 >9000 >9000 <5 >5 <9000 <9000 <9000", [(27000, 5), (5, 27000)]),
         (">10 <1 <2 <3", [(10, 6)]),
         (">10 >20 >30", [(10, 0), (20, 0), (30, 0)]),
         (">1 >2 >3 <11 >4 <12 <13 <14", [(1, 11), (2, 12), (3, 13), (4, 14)]),
@@ -207,6 +208,8 @@ def test_a_saved_trace_reads_back_the_same():
     text = csv_text(read(pcap(Talk(talk.packets, client_port=40001).says(">1 <2"))))
     assert "10@0.000000000 90@0.000010000,7@0.000020000 20@0.000030000" in text
     assert csv_text(read(text.encode())) == text
+    with pytest.raises(UsageError, match="lacks the column seen_at"):
+        read(text.replace("seen_at", "where").encode())
     with pytest.raises(UsageError, match=r"line 3.*do not add up"):
         read(text.replace(",100,27,", ",101,27,").encode())
 

@@ -179,6 +179,23 @@ def test_requests_that_leave_while_replies_wait_are_pipelined():
     assert found.reply_bytes.sum() == 400 and not found.doubt()
 
 
+def test_a_server_that_reads_equal_requests_before_it_replies_leaves_the_turn_unsure():
+    source = """
+        end = socket.socket(fileno=0)
+        for _ in range(3): end.recv(100)
+        for _ in range(3): end.send(bytes(40))
+    """
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        ours.send(bytes(300))
+        log = logged(python(source), stdin=theirs)
+    said = "\n".join(summary.lines(connections.requests_in(log), Path("t.csv")))
+    assert "pipelined requests" in said and "t.csv --turns pipelined" in said
+    assert (
+        shapes(rows_of(csv_text(connections.requests_in(log, "pipelined")))) == [(100, 40, 1)] * 3
+    )
+
+
 def test_a_reply_keeps_its_chunks_and_their_times():
     rows, _ = trace("""
         a, b = socket.socketpair()

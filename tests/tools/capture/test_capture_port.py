@@ -86,3 +86,29 @@ def test_an_earlier_trace_is_replaced_only_by_name(tmp_path):
     (tmp_path / "trace.csv").write_text("earlier")
     done = lanebench("capture", "--", "true", cwd=tmp_path)
     assert done.returncode == 2 and "exists already" in done.stderr
+
+
+@pytest.mark.parametrize("count", [20_000, pytest.param(400_000, marks=pytest.mark.full)])
+def test_a_backlog_is_read_whole_and_what_overflows_is_counted(tmp_path, count):
+    source = f"""
+import signal, socket, subprocess, sys
+subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+server, client = (socket.socket(socket.AF_INET6, socket.SOCK_DGRAM) for _ in range(2))
+server.bind(("::1", 50000))
+capture = subprocess.Popen(sys.argv[1:], stderr=subprocess.PIPE, text=True)
+capture.stderr.readline()
+capture.send_signal(signal.SIGSTOP)
+for _ in range({count}):
+    client.sendto(bytes(100), ("::1", 50000))
+capture.send_signal(signal.SIGINT)
+capture.send_signal(signal.SIGCONT)
+print(capture.stderr.read())
+"""
+    capture = [*LANEBENCH, "capture", "--port", "50000"]
+    said = run(*NAMESPACE, sys.executable, "-c", source, *capture, cwd=tmp_path).stdout
+    assert "udp://[::1]:50000" in said
+    overflows = count > 100_000
+    assert ("the kernel dropped" in said, f"{count:,} requests" in said) == (
+        overflows,
+        not overflows,
+    )

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import codes, lanebench, measure, plan_of, saved
+from support import TOKEN, codes, lanebench, measure, plan_of, saved, serving
 
 from lanebench.bench.engine.record.reading import from_json
 from lanebench.bench.inputs.traffic.csv_text import COLUMNS
@@ -93,6 +93,15 @@ def test_the_programs_own_transport_is_always_a_lane_and_every_lane_sleeps(tmp_p
     }
 
 
+def test_pushes_alone_are_played_as_messages(tmp_path):
+    rows = [row(n * 1e-3, sizes=(0, 500), server_time_s="", latency_s="") for n in range(9)]
+    cases = plan_of(trace=write(tmp_path, rows), transport="uds").cases
+    assert [(it.transport, it.wait, it.size_bytes) for it in cases] == [
+        ("uds", "block", 500),
+        ("tcp", "block", 500),
+    ]
+
+
 def test_every_kind_of_row_plays_on_every_lane(tmp_path):
     rows = [row(0, sizes=(0, 5), server_time_s="", latency_s="")]
     for n in range(1, 40):
@@ -100,6 +109,7 @@ def test_every_kind_of_row_plays_on_every_lane(tmp_path):
         rows += [row(time_s, n % 2, 1e-3, sizes=(7, 300_010), chunks=chunks, latency_s=0.003)]
         rows += [row(time_s + 1e-5 * k, 2, 3e-3, sizes=(3, 2)) for k in range(1, 4)]
     rows += [row(0.1, 3, sizes=(9, 0), server_time_s="", latency_s="")]
+    rows = [each.replace(",wire,", ",both,") for each in rows]  # so no journey is taken out
     results = measure(trace=write(tmp_path, rows), transport="shm,uds", repeat=1, duration="100ms")
     assert {each["transport"] for each in results} == {"shm", "uds", "tcp"}
     for result in results:
@@ -120,6 +130,14 @@ def test_requests_that_were_in_service_together_are_so_again(tmp_path):
     assert plan_of(trace=path, speed="2", server_time_column="none").cases
 
 
+def test_a_peer_plays_the_server_without_the_file(tmp_path, monkeypatch):
+    monkeypatch.setenv("LANEBENCH_TOKEN", TOKEN)
+    path = write(tmp_path, [row(n * 1e-4, n % 3) for n in range(300)])
+    with serving() as server:
+        (result,) = measure(trace=path, transport="tcp", peer=server.address, duration="30ms")
+    assert result["samples"] >= 300 and result["prediction"]["is_own"]
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("program")
@@ -138,6 +156,7 @@ def folder(tmp_path_factory):
     [
         (47e3, 5e3, (3e3, 7e3), "A Unix socket would save 5 µs (3 µs to 7 µs)."),
         (47e3, 5e3, (-1e3, 9e3), "No saving is certain yet"),
+        (47e3, -1e3, None, "No saving is certain yet"),
         (6e6, 5e3, (3e3, 7e3), "more than 7 µs: the gain is too small to matter."),
         (47e3, -5e3, (-7e3, -3e3), "would save anything: the gain is too small to matter."),
     ],
