@@ -42,7 +42,7 @@ def read(path: Path, stream: io.BufferedReader, asked: Reading) -> Trace:
     with open_table(path, stream, hints) as table:
         units = take_units_row(table)
         roles = find_columns(table, units, asked)
-        roles |= capture_columns(table, roles)
+        roles |= capture_columns(table, roles, asked)
         return _read(table, roles, _batches(table, roles, bool(units)), asked.block_tokens)
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from lanebench.bench.inputs.cells import Cells
 from lanebench.bench.inputs.table import Table, columns
 from lanebench.bench.inputs.trace import Numbers
-from lanebench.bench.inputs.trace_columns import Column
+from lanebench.bench.inputs.trace_columns import Column, Reading
 from lanebench.bench.inputs.trace_names import CONNECTION, COUNT, REPLY, SERVER, SIZE, TIME
 from lanebench.bench.inputs.traffic.csv_text import COLUMNS, UNSURE
 from lanebench.bench.inputs.traffic.requests import PART, UNSEEN, Endpoint, Requests, Vantage
@@ -20,7 +20,7 @@ _PART = r"\d{1,9}@\d{1,8}(\.\d+)?"
 _AGAIN = "Leave the column as capture wrote it."
 
 
-def capture_columns(table: Table, roles: Mapping[str, Column]) -> dict[str, Column]:
+def capture_columns(table: Table, roles: Mapping[str, Column], asked: Reading) -> dict[str, Column]:
     """Another program's table may well have an `endpoint`, so one or two of them mean nothing."""
     found = {name: table.find(name, "--trace") for name in DETAILS}
     absent = [name for name, index in found.items() if index is None]
@@ -29,6 +29,9 @@ def capture_columns(table: Table, roles: Mapping[str, Column]) -> dict[str, Colu
     if absent:
         cause = f"it is a captured trace, but lacks the {columns(absent)}."
         raise table.error(cause, "Keep all the columns that capture wrote, or only the first five.")
+    if asked.time_unit_ns or asked.bytes_per_unit:
+        cause = "it is a captured trace, which is always in seconds and bytes."
+        raise table.error(cause, "Leave out --time-unit and --bytes-per-unit.")
     return {name: Column(index or 0) for name, index in found.items()}
 
 

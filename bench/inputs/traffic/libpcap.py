@@ -117,7 +117,7 @@ class Packets:
                 "Those bytes are counted, but the requests around them may have been joined."
             )
         if unreadable := self.found.unreadable:
-            yield f"{unreadable:,} packets end inside their headers, and are left out."
+            yield f"packets that end inside their headers are left out: {unreadable:,} in all."
 
 
 def host_name(packed: bytes) -> str:

@@ -53,7 +53,8 @@ class Endpoint(NamedTuple):
         """The name is its URL, its address or path alone, or its port."""
         scheme, _, address = self.url.partition("://")
         port = address.rpartition(":")[2] if scheme != "unix" else None
-        return name in (self.url, address, port)
+        is_loopback = address.startswith(("127.0.0.1:", "[::1]:"))
+        return name in (self.url, address, port) or (is_loopback and name == f"localhost:{port}")
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+import msgspec
+
 from lanebench.bench.engine.analysis import names, ranking
 from lanebench.bench.engine.analysis.elements import Line
 from lanebench.bench.engine.record.types import Record, Result
@@ -61,9 +63,11 @@ def _gain(result: Result, settings: Sequence[str]) -> str:
     name = _PLAIN_NAMES.get(transport, f"the lane {transport}")
     name = name[0].upper() + name[1:] + f" ({', '.join(settings)})" * bool(settings)
     way = _WAYS.get(result.case.wait or "", "")
-    if prediction.ci95 and prediction.ci95[1] < 0:
-        return f"{name} would add {format_time(-prediction.saving_ns)}{way}."
-    return f"{name} would save {saving(prediction)}{way}."
+    if prediction.saving_ns >= 0:
+        return f"{name} would save {saving(prediction)}{way}."
+    ends = prediction.ci95 and (-prediction.ci95[1], -prediction.ci95[0])
+    cost = msgspec.structs.replace(prediction, saving_ns=-prediction.saving_ns, ci95=ends)
+    return f"{name} would cost {saving(cost)} more{way}."
 
 
 def _fidelity(own: Result) -> str:
@@ -71,7 +75,9 @@ def _fidelity(own: Result) -> str:
         f"The replay on {own.case.transport}, which stands for {PREDICTION.of(own).endpoint},"
     )
     p50 = format_time(own.latency_ns.p50 or 0)
-    return f"{replayed} takes {p50}: {closeness(own) or 0:.2f} times the captured latency."
+    said = f"{replayed} takes {p50}: {closeness(own) or 0:.2f} times the captured latency."
+    disturbed = any(each.code in ("busy_cpu", "throttled") for each in own.warnings)
+    return said + " It was disturbed by other work, so these figures may be far off." * disturbed
 
 
 def _signed(time_ns: float) -> str:

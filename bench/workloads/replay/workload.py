@@ -128,8 +128,8 @@ class Replay(Traced):
     def companions(self, case: Case, may_wait_otherwise: bool) -> Sequence[tuple[str, str]]:
         if not (own := case.get(OWN_TRANSPORT)):
             return ()
-        spins = case.transport == "shm" and may_wait_otherwise and case.get(LANES)
-        return [("shm", "spin")] * bool(spins) + [(own, OWN_WAIT)]
+        spins = case.transport == "shm" and may_wait_otherwise and LANES.key in case.values
+        return [("shm", "spin")] * spins + [(own, OWN_WAIT)]
 
     def describe(self, case: Case) -> Spec:
         if lanes := case.get(LANES):

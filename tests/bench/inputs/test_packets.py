@@ -150,7 +150,8 @@ def test_several_services_need_a_choice():
     ):
         read(data := pcap(talk))
     assert shapes(read(data, port=53)) == [(30, 90), (31, 91)]
-    assert shapes(read(data, endpoint="127.0.0.1:6379")) == [(1, 2)]
+    for name in ("127.0.0.1:6379", "localhost:6379", "tcp://127.0.0.1:6379"):
+        assert shapes(read(data, endpoint=name)) == [(1, 2)]
     with pytest.raises(UsageError, match="no TCP or UDP data on port 80 in its 6 packets"):
         read(data, port=80)
 
@@ -210,6 +211,8 @@ def test_a_saved_trace_reads_back_the_same():
     assert csv_text(read(text.encode())) == text
     with pytest.raises(UsageError, match="lacks the column seen_at"):
         read(text.replace("seen_at", "where").encode())
+    with pytest.raises(UsageError, match="always in seconds and bytes"):
+        read(text.encode(), time_unit_ns=1e6)
     with pytest.raises(UsageError, match=r"line 3.*do not add up"):
         read(text.replace(",100,27,", ",101,27,").encode())
 

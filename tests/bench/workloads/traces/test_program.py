@@ -156,7 +156,7 @@ def folder(tmp_path_factory):
     [
         (47e3, 5e3, (3e3, 7e3), "A Unix socket would save 5 µs (3 µs to 7 µs)."),
         (47e3, 5e3, (-1e3, 9e3), "No saving is certain yet"),
-        (47e3, -1e3, None, "No saving is certain yet"),
+        (47e3, -1e3, None, "A Unix socket would cost 1 µs more. No saving is certain yet"),
         (6e6, 5e3, (3e3, 7e3), "more than 7 µs: the gain is too small to matter."),
         (47e3, -5e3, (-7e3, -3e3), "would save anything: the gain is too small to matter."),
     ],
