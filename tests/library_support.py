@@ -15,15 +15,21 @@ def fresh(scheme):
     return f"{scheme}://{address}"
 
 
-def pool_bytes():
-    """The memory that the pools which this process has open are using."""
+def _pools():
+    """The memory that each pool which this process has open is using, by its inode."""
     files = {}
     for link in Path("/proc/self/fd").iterdir():
         with contextlib.suppress(OSError):
             if "lanebench-pool" in str(link.readlink()):
                 status = link.stat()
                 files[status.st_ino] = status.st_blocks * 512
-    return sum(files.values())
+    return files
+
+
+def pool_meter():
+    """Returns a function that gives the memory of the pools that are opened from now on."""
+    earlier = _pools()
+    return lambda: sum(size for inode, size in _pools().items() if inode not in earlier)
 
 
 @contextlib.contextmanager

@@ -153,7 +153,8 @@ class FanChannel(LinkChannel):
             return DeadlineError(
                 f"the message was sent to nobody, because for {timeout_s:g} s there was no room "
                 f"at {', '.join(names)}.",
-                "See why it has stopped receiving, end it, or raise slots or the timeout.",
+                "See why that reader has stopped receiving, or end it. Otherwise raise slots or "
+                "the timeout.",
             )
         return super()._error(result, sending, size, timeout_s)
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -11,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from library_support import fresh, pair, pool_bytes, program
+from library_support import fresh, pair, pool_meter, program
 from support import until
 
 import lanebench
@@ -36,14 +37,14 @@ def broadcast(count, scheme="shm", **options):
 
 
 def test_a_message_lies_in_memory_once_however_many_read_it():
-    array, before = np.arange(MIB), pool_bytes()
+    array, pool_bytes = np.arange(MIB), pool_meter()
     with broadcast(8) as (writer, readers):
         writer.send_arrays({"step": array})
-        assert array.nbytes <= pool_bytes() - before < 1.5 * array.nbytes
+        assert array.nbytes <= pool_bytes() < 1.5 * array.nbytes
         assert lanebench.wait(readers, 0) != []
         for reader in readers:
             assert np.array_equal(reader.recv_arrays()["step"], array)
-        until(lambda: pool_bytes() - before < MIB)
+        until(lambda: pool_bytes() < MIB)
 
 
 def test_more_readers_than_the_pool_has_seats_are_sent_copies():
@@ -57,7 +58,7 @@ def test_more_readers_than_the_pool_has_seats_are_sent_copies():
 
 @pytest.mark.parametrize("scheme", ["shm", "tcp"])
 def test_only_the_slow_reader_is_named_and_once_it_is_killed_the_writer_goes_on(scheme):
-    before = pool_bytes()
+    pool_bytes = pool_meter()
     with broadcast(1, scheme, slots=2) as (writer, [prompt]):
         got = []
         draining = threading.Thread(target=lambda: got.extend(m[0] for m in iter(prompt.recv, b"")))
@@ -71,24 +72,24 @@ def test_only_the_slow_reader_is_named_and_once_it_is_killed_the_writer_goes_on(
                     writer.send(bytes([sent]) * 6 * MIB, 0.2)
                     sent += 1
                 except TimeoutError as error:
-                    if f"pid {os.getpid()}" not in str(error):
-                        assert f"pid {stuck.pid}" in str(error)
+                    if (named := re.findall(r"pid (\d+)", str(error))) == [str(stuck.pid)]:
                         break
+                    assert str(os.getpid()) in named  # On a busy host the other can lag too.
         writer.send(b"")
         draining.join()
         assert got == list(range(sent))
-        until(lambda: writer.readers == 1 and pool_bytes() - before < MIB)
+        until(lambda: writer.readers == 1 and pool_bytes() < MIB)
 
 
 def test_a_dead_readers_blocks_are_freed_while_the_writer_is_idle():
-    before = pool_bytes()
+    pool_bytes = pool_meter()
     with broadcast(0) as (writer, _):
         with program(STUCK_READER, writer.url) as (stuck, _):
             for _ in range(3):
                 writer.send(bytes(8 * MIB))
             assert stuck.stdout.readline() == "holding\n"
-            assert pool_bytes() - before >= 24 * MIB
-        until(lambda: pool_bytes() - before < MIB)
+            assert pool_bytes() >= 24 * MIB
+        until(lambda: pool_bytes() < MIB)
 
 
 def test_an_array_outlives_its_subscription_though_the_writer_takes_the_block_back():

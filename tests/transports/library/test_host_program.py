@@ -64,6 +64,9 @@ def test_a_child_of_multiprocessing_delivers_what_it_sent(tmp_path, start, how):
             end.send(bytes(200_000), 0)
             end.send(b"never read", 0)
             assert parent.stdout.readline() == b"sent\n"
+            # This gives a child that does not wait for its messages the time to end.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                parent.wait(0.3)
             assert [end.recv()[0] for _ in range(8)] == list(range(8))
             with pytest.raises(ConnectionError):
                 end.recv()

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import psutil
 import pytest
-from library_support import fresh, pair, pool_bytes, program
+from library_support import fresh, pair, pool_meter, program
 from support import until, with_own_mounts
 
 import lanebench
@@ -49,19 +49,19 @@ def test_a_message_of_over_4_gib(scheme):
 
 
 def test_memory_follows_what_is_held_and_is_given_back_with_no_further_call():
-    before = pool_bytes()
+    pool_bytes = pool_meter()
     with pair(fresh("shm")) as (client, server):
         for fill in (1, 2):
             client.send_array(np.full(24 * MIB, fill, np.uint8))
-        assert 48 * MIB <= pool_bytes() - before < 54 * MIB
+        assert 48 * MIB <= pool_bytes() < 54 * MIB
         with server.receive_array() as kept:
             pass
         assert server.recv_array()[-1] == 2
-        until(lambda: pool_bytes() - before < 28 * MIB)
+        until(lambda: pool_bytes() < 28 * MIB)
         assert kept.min() == kept.max() == 1
         client.close()
         del kept
-        until(lambda: pool_bytes() - before < MIB)
+        until(lambda: pool_bytes() < MIB)
 
 
 def test_kept_arrays_hold_no_message_back_even_when_the_pool_has_no_block_left():
@@ -86,7 +86,7 @@ def test_a_block_is_used_again_as_soon_as_it_is_free():
 
 
 def test_a_message_that_is_sent_back_from_its_view_is_not_copied():
-    sent, before = np.arange(MIB), pool_bytes()
+    sent, pool_bytes = np.arange(MIB), pool_meter()
     with pair(fresh("shm")) as (client, server):
         client.send_array(sent)
         for ours in (server, client, server):
@@ -94,7 +94,7 @@ def test_a_message_that_is_sent_back_from_its_view_is_not_copied():
                 ours.send_array(array)
             del array
         with client.receive_array() as array:
-            assert pool_bytes() - before < 1.5 * sent.nbytes
+            assert pool_bytes() < 1.5 * sent.nbytes
             # These begin where the message does, but are other messages.
             for other in (array, array, array.reshape(2, -1), array[:-1], array.view(float)):
                 client.send_array(other)

@@ -294,6 +294,7 @@ class Walk:
             os.kill(leaver.pid, signal.SIGKILL)
         else:
             leaver.tell(*() if how == "exit" else ("end", how))
+        time.sleep(self.rng.choice((0, 0.1)))  # It may be gone before anything is read.
         deadline = time.monotonic() + PATIENCE_S
         with contextlib.suppress(ConnectionError):
             while True:
