@@ -93,8 +93,6 @@ class Spec:
 
     #: How many connections each client has to the server.
     connections: int = 1
-    #: Whether its input sets the pace, so that it is judged by its latency and not by its rate.
-    paced: bool = False
     #: Whether one client has several operations under way at once.
     overlaps: bool = False
     #: Whether every client must take part in every pass.
@@ -147,8 +145,6 @@ class Workload:
     defaults: ClassVar[Mapping[Setting[Any], str]] = {}
     #: The settings that choose this workload when --workload is not given.
     implied_by: ClassVar[tuple[Setting[Any], ...]] = ()
-    #: Whether latency, and not the rate, is its headline when one operation is under way at a time.
-    round_trips: ClassVar[bool] = False
     #: The flags that it adds to `lanebench cluster`, or None if that command does not offer it.
     cluster_settings: ClassVar[tuple[Setting[Any], ...] | None] = None
     seating: ClassVar[Seating] = Seating.SERVED
@@ -181,6 +177,13 @@ class Workload:
         They are added where they can run. `may_wait_otherwise` is false if the user chose --wait.
         """
         return ()
+
+    def is_about_latency(self, case: Case) -> bool:
+        """Whether a case with no --rate is judged by its latency, and not by its rate.
+
+        Reports ask this of stored cases, so it may use nothing but their settings.
+        """
+        return False
 
     def pace(self, case: Case, given: Input) -> Pace:
         """Raises UsageError if the case searches for its capacity, and has no knob to turn."""
@@ -220,11 +223,7 @@ def spec_of(case: Case) -> Spec:
 
 def by_latency(case: Case) -> bool:
     """Whether the case is judged by its median latency, and not by its rate."""
-    if case.rate or spec_of(case).paced:
-        return True
-    if not (case.depth == 1 and load(case.workload).round_trips):
-        return False
-    return case.clients == 1 or spec_of(case).in_lockstep
+    return bool(case.rate) or load(case.workload).is_about_latency(case)
 
 
 def crowded(case: Case) -> bool:

@@ -30,7 +30,6 @@ class Broadcast(Workload):
     settings = (Case.size_bytes, READERS, SLOW_READER)
     defaults = {Case.loop: "python"}
     implied_by = (READERS, SLOW_READER)
-    round_trips = True
 
     def narrow(self, case: Case) -> Case:
         if case.clients > 1:
@@ -46,10 +45,12 @@ class Broadcast(Workload):
             marker_bytes=0 if case.size_bytes else 1,
             memory_flags="--size or --readers",
             all_take_part=True,
-            in_lockstep=True,
             manners=(Manner.IN_PLACE,),
             hidden_stages={"codec": "a broadcast counts any serialising as copy"},
         )
+
+    def is_about_latency(self, case: Case) -> bool:
+        return True
 
     def check(self, case: Case) -> None:
         if case.is_null:

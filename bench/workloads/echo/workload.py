@@ -29,7 +29,6 @@ class PingPong(Workload):
     title = "round trips"
     settings = (Case.size_bytes, REPLY_SIZE, SERVER_TIME)
     defaults = {Case.depth: ""}
-    round_trips = True
 
     def settle(self, case: Case, given: Input) -> Case:
         """A service's users do not wait for each other, so its paced requests do not either."""
@@ -52,6 +51,9 @@ class PingPong(Workload):
             overlaps=case.depth > 1,
             manners=(Manner.IN_PLACE,),
         )
+
+    def is_about_latency(self, case: Case) -> bool:
+        return case.depth == case.clients == 1
 
     def check(self, case: Case) -> None:
         if (longest_s := ServerTime.of(case).longest_s * case.clients) >= case.timeout_s:

@@ -30,8 +30,6 @@ def region_bytes(case: Case) -> int:
 
 
 class _OneSided(Workload):
-    round_trips = True
-
     def settle(self, case: Case, given: Input) -> Case:
         return without_messages(case).replace(payload="copy", server_threads=1)
 
@@ -45,6 +43,9 @@ class _OneSided(Workload):
             memory_flags="--size or --depth",
             overlaps=case.depth > 1,
         )
+
+    def is_about_latency(self, case: Case) -> bool:
+        return case.depth == case.clients == 1
 
     def check(self, case: Case) -> None:
         require_regions(case)

@@ -131,13 +131,15 @@ class Replay(Traced):
         spins = case.transport == "shm" and may_wait_otherwise and LANES.key in case.values
         return [("shm", "spin")] * spins + [(own, OWN_WAIT)]
 
+    def is_about_latency(self, case: Case) -> bool:
+        return bool(case.get(LANES))  # a captured program sets its own pace
+
     def describe(self, case: Case) -> Spec:
         if lanes := case.get(LANES):
             whole_s = case.get(flags.WHOLE_TRACE)
             return Spec(
                 message_bytes=max(case.size_bytes, 4 * KIB),  # the cues travel over a lane too
                 connections=lanes,
-                paced=True,
                 overlaps=lanes > 1,
                 usual_wait=OWN_WAIT,
                 memory_flags="--slots",

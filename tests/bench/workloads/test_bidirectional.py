@@ -53,7 +53,7 @@ def test_over_brpc(tmp_path):
 
 def test_the_flag_chooses_the_stream_and_the_views_show_both_rates(tmp_path):
     given = [*flags(**QUICK, transport="uds", size=64, out=tmp_path), "--bidirectional"]
-    done = lanebench("run", *given, "--require", "to_client_bytes_per_s>1B/s")
+    done = lanebench("run", *given, "--require", "to_client_bytes_per_s>1B/s", "--details")
     assert done.returncode == 0, done.stderr
     assert all(words in done.stdout for words in ("both ways", "to server", "to client"))
     with (tmp_path / "summary.csv").open() as file:

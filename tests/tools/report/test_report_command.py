@@ -196,3 +196,11 @@ def test_a_chart_of_percentiles_has_the_figures_of_the_table():
         latency.p999,
         latency.max,
     ]
+
+
+@pytest.mark.parametrize("store", ["torch", "an_absent_plug_in"])
+def test_a_report_needs_no_store(tmp_path, store):
+    results = [made.result(layer="ps-network", **made.LOOKUP | {"store": store})]
+    command = [sys.executable, "-X", "importtime", *LANEBENCH[1:], "report"]
+    done = subprocess.run([*command, saved(tmp_path, results)], capture_output=True, text=True)
+    assert done.returncode == 0 and "keys/s" in done.stdout and " torch\n" not in done.stderr

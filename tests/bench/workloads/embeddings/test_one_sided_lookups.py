@@ -69,5 +69,5 @@ def test_the_finding_says_where_each_wins():
 
 def test_rpc_matches_a_record_from_before_the_flag():
     new = made.record([lookup(1, access="one-sided"), lookup(1, access="rpc")])
-    pairs, _, only_new = matching.match(made.record([lookup(1)]), new)
-    assert ([pairs[0][1]], only_new) == (new.results[1:], new.results[:1])
+    pairs, _, only_new = matching.match([made.record([lookup(1)])], [new])
+    assert (pairs[0][1], only_new) == (new.results[1:], [new.results[:1]])
