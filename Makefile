@@ -9,7 +9,7 @@ EXTRAS ?= test,lint
 JOBS ?= 2
 PYTEST := $(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadgroup --no-loadscope-reorder
 # `make check` leaves out these tests, which compile C or start torch, MPI, gRPC or a browser.
-SLOW := native/test_c.py native/test_model.py test_package.py \
+SLOW := native/test_c.py native/test_model.py test_package.py test_manual.py \
 	transports/library/test_walk.py \
 	transports/test_rpc* transports/engines \
 	bench/engine/run/test_serve.py bench/engine/worker/test_model.py bench/workloads/test_devices.py \
