@@ -10,13 +10,13 @@ import time
 import uuid
 
 import pytest
-from lab_support import output, shared_lab
-from support import LANEBENCH, disturbed
+from lab_support import forked_lanebench, output, shared_lab
+from support import LANEBENCH, TOKEN, disturbed
 
 pytestmark = [pytest.mark.lab, pytest.mark.timeout(900)]
 
-TOKEN = {"LANEBENCH_TOKEN": "only-the-lab-knows-this"}
-ENDLESS = ("-s", "4KiB", "-D", "600s", "--wait", "block")
+ENVIRONMENT = {"LANEBENCH_TOKEN": TOKEN}
+ENDLESS = ("-s", "4KiB", "-D", "600s")
 PACKETS = "/sys/class/infiniband/rxe0/ports/1/hw_counters/sent_pkts"
 
 
@@ -24,7 +24,7 @@ PACKETS = "/sys/class/infiniband/rxe0/ports/1/hw_counters/sent_pkts"
 def serving(port, **options):
     far = shared_lab().guests[1]
     command = [*LANEBENCH, "serve", "--bind", far.address, "--port", port, "--data-port", port + 1]
-    with far.start(command, env=TOKEN, **options) as job:
+    with far.start(command, env=ENVIRONMENT, **options) as job:
         job.wait_for("listening on", 240)
         job.peer = f"{far.address}:{port}"
         yield job
@@ -50,18 +50,20 @@ def await_free(server):
     assert server.returncode is None and "Traceback" not in server.stderr, server.stderr
 
 
-def start(server, *flags, timeout="60s", **options):
+def start(server, *flags, timeout="60s", wait="block", fresh=False, user=None):
+    """`fresh` gives the run a process of its own. Spinning is slow when guests share few CPUs."""
     peer = ["--peer", server.peer] if server else []
-    usual = ["--transport", "rdma", "--repeat", 1, "--timeout", timeout, "--json"]
-    command = [*LANEBENCH, "run", *peer, *usual, "--out", f"/tmp/{uuid.uuid4()}", *flags]
-    return shared_lab().guests[0].start(command, env=TOKEN, **options)
+    usual = ["--transport", "rdma", "--repeat", 1, "--timeout", timeout, "--wait", wait, "--json"]
+    program = LANEBENCH if fresh or user else forked_lanebench()
+    command = [*program, "run", *peer, *usual, "--out", f"/tmp/{uuid.uuid4()}", *flags]
+    return shared_lab().guests[0].start(command, env=ENVIRONMENT, user=user)
 
 
 def results(job, status=0):
     with job:
         done = job.wait(850)
     assert done.returncode == status and "Traceback" not in done.stderr, done.stderr
-    assert TOKEN["LANEBENCH_TOKEN"] not in done.stdout
+    assert TOKEN not in done.stdout
     return json.loads(done.stdout)["results"]
 
 
@@ -95,8 +97,8 @@ def signal_worker(guest, role, name):
 
 def test_messages_and_region_operations_are_measured_between_two_nodes(server):
     workloads = ["pingpong", "stream", "get", "put", "atomic", "cas"]
-    flags = ("--workload", ",".join(workloads), "-s", "5000", "-n", 20, "--wait", "block")
-    found = results(start(server, *flags))
+    flags = ("--workload", ",".join(workloads), "-s", "5000", "-n", 20)
+    found = results(start(server, *flags, fresh=True))
     assert [each["workload"] for each in found] == workloads
     for each in found:
         assert (each["status"], each["trials"][0]["ops"]) == ("ok", 20)
@@ -157,7 +159,7 @@ def test_the_link_goes_down_mid_run(server):
 
 @pytest.mark.full
 def test_the_client_is_killed_mid_run(server):
-    with start(server, *ENDLESS) as job:
+    with start(server, *ENDLESS, fresh=True) as job:
         await_traffic()
         job.kill(signal.SIGKILL)
         await_free(server)
@@ -186,11 +188,14 @@ def test_different_mtus_use_the_lower_and_say_so(server):
 
 
 @pytest.mark.full
-def test_lookups_give_the_same_stages_as_on_one_host(server):
-    flags = ("--workload", "lookup", "--layer", "ps", "--rows", 1000, "--batch", 20, "-n", 20)
-    (result,) = results(start(server, *flags, "--verb", "read"))
+def test_lookups_give_the_same_stages_as_on_one_host_or_read_the_table(server):
+    flags = "--access rpc,one-sided --verb read --layer ps --rows 1000 --batch 70 --depth 1,2 -n 6"
+    found = results(start(server, *flags.split()))
+    cases = {(each["access"], each["depth"]): each for each in found}
+    assert all(each["keys_per_s"] == pytest.approx(70 * each["ops_per_s"]) for each in found)
+    result, one_sided = cases["rpc", 1], cases["one-sided", 2]
+    assert (one_sided["verb"], one_sided["stages_ns"]["serve"]) == (None, 0)
     assert (result["placement"], result["emulated"], result["verb"]) == ("remote", True, "read")
-    assert result["keys_per_s"] == pytest.approx(20 * result["ops_per_s"])
     stages = result["stages_ns"]
     measured = {name for name, time_ns in stages.items() if time_ns is not None}
     if not disturbed(result):
@@ -246,31 +251,27 @@ def test_an_empty_gid_and_a_client_with_low_memlock_are_refused_at_once(server):
 
 @pytest.mark.full
 @pytest.mark.parametrize(
-    ("flags", "cases"),
+    ("flags", "wait", "cases"),
     [
-        ("-s 0,8MiB -n 6 --verb write,send,read --loop native,python", 12),
-        ("-s 8 -n 3000 --workload stream --verb write,send,read --qps 1,3 --slots 64", 6),
-        ("-s 300 -n 300 --depth 8 --wait block,adaptive --payload inplace --verb send,read", 4),
-        ("-s 300 -n 100 --clients 2 --wait block --relaxed-ordering --tclass 32 --sl 1", 1),
+        ("-s 0,8MiB -n 6 --verb write,send,read --loop native,python", "spin", 12),
+        (
+            "-s 8 -n 3000 --workload stream --verb write,send,read --qps 1,3 --slots 64",
+            "adaptive",
+            6,
+        ),
+        ("-s 300 -n 300 --depth 8 --payload inplace --verb send,read", "block,adaptive", 4),
     ],
 )
-def test_the_timed_loops_carry_verified_payloads(server, flags, cases):
-    assert [each["status"] for each in results(start(server, *flags.split()))] == ["ok"] * cases
+def test_the_timed_loops_carry_verified_payloads(server, flags, wait, cases):
+    found = results(start(server, *flags.split(), wait=wait))
+    assert [each["status"] for each in found] == ["ok"] * cases
 
 
 @pytest.mark.full
-def test_two_clients_get_put_add_and_swap(server):
-    flags = "--workload get,put,atomic,cas -s 70000 --depth 3 --clients 2 --qps 2 -n 20"
-    found = results(start(server, *flags.split()))
-    assert [(each["status"], each["trials"][0]["ops"]) for each in found] == [("ok", 40)] * 4
-
-
-@pytest.mark.full
-def test_lookups_read_the_table(server):
-    flags = "--access one-sided --layer ps --rows 1000 --batch 70 --depth 2 -n 6"
-    (result,) = results(start(server, *flags.split()))
-    assert result["keys_per_s"] == pytest.approx(70 * result["ops_per_s"])
-    assert (result["verb"], result["stages_ns"]["serve"]) == (None, 0)
+def test_two_clients_send_get_put_add_and_swap(server):
+    flags = "--workload pingpong,get,put,atomic,cas -s 70000 --depth 3 --clients 2 --qps 2 -n 20"
+    found = results(start(server, *flags.split(), "--tclass", 32, "--sl", 1))
+    assert [(each["status"], each["trials"][0]["ops"]) for each in found] == [("ok", 40)] * 5
 
 
 @pytest.mark.full
