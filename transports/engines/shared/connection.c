@@ -231,10 +231,12 @@ LB_EXPORT int connection_init(struct connection *self, const struct plan *plan) 
 LB_EXPORT int connection_greet(struct connection *self) {
     enum { UNSENT, SENT, SETTLING };
     uint64_t *stage = &self->greeting.tag;
-    while (connection_step(self)) {
-    }
+    /* The send comes first, so that each end asks to connect. Within one process, the shm provider
+     * of libfabric 2.6 otherwise leaves one of them half set up. */
     if (*stage == UNSENT && messages_grant(self))
         *stage = SENT;
+    while (connection_step(self)) {
+    }
     if (*stage == SENT && !engine_settle(self->plan.engine, &self->greeting))
         *stage = SETTLING;
     bool done = *stage == SETTLING && !self->greeting.pending && !self->credit_out.pending;
