@@ -1,10 +1,10 @@
 """Our ucx and libfabric lanes beside each engine's own benchmark, on the same release of it."""
 
-import csv
 import functools
 import subprocess
 from pathlib import Path
 
+from benchmarks import ucx
 from benchmarks._grid import results
 from benchmarks._programs import client_output, find, free_port, pinned
 from benchmarks.harness import Bench, Measure, Rival, Target
@@ -23,17 +23,7 @@ def _program(package: str, name: str, debian: str) -> str:
 
 
 def _ucx_perftest_ns(bench: Bench, program: str, size: int, count: int) -> float:
-    port = free_port()
-    shared = [program, "-p", str(port)]
-    flags = f"-t tag_lat -s {size} -n {count} -w {count // 3} -f -v"
-    output = client_output(
-        [*shared, "-c", str(bench.cpus[1])],
-        [*shared, "127.0.0.1", "-c", str(bench.cpus[0]), *flags.split()],
-        port,
-        isolated=True,
-    )
-    header, *_, last = csv.reader(line for line in output.splitlines() if "," in line)
-    return 2000 * float(last[header.index("overall_lat")])  # it gives one way, in µs
+    return 2000 * ucx.perftest(bench, program, "tag_lat", size, count, {})["overall_lat"]
 
 
 def _fi_pingpong_ns(bench: Bench, program: str, provider: str, size: int, count: int) -> float:

@@ -15,26 +15,33 @@ _ROWS = {"round trip": ("pingpong", (*SIZES, 24_000, 300_000)), "stream": ("stre
 _RUN_NS = 50_000_000
 
 
+def perftest(
+    bench: Bench, program: str, test: str, size: int, count: int, variables: dict[str, str]
+) -> dict[str, float]:
+    """The figures of one run of ucx_perftest. Its latencies are one way, in µs."""
+    port = free_port()
+    shared = [program, "-p", str(port)]
+    flags = f"-t {test} -s {size} -n {count} -w {count // 3} -f -v"
+    output = client_output(
+        [*shared, "-c", str(bench.cpus[1])],
+        [*shared, "127.0.0.1", "-c", str(bench.cpus[0]), *flags.split()],
+        port,
+        variables,
+        isolated=True,
+    )
+    header, *_, last = csv.reader(line for line in output.splitlines() if "," in line)
+    return {name: float(last[header.index(name)]) for name in ("overall_lat", "overall_mr")}
+
+
 def _perftest_per_s(bench: Bench, program: str, cell: Cell, tuning: str) -> float:
     """Round trips or messages a second."""
     row, size = cell
     streams = row == "stream"
     # A guess at the pace, which only sets the length of the run.
     count = max(_RUN_NS // (50 + size // 10 if streams else 400 + size // 5), 10)
-    port = free_port()
-    shared = [program, "-p", str(port)]
-    flags = f"-t {'tag_bw' if streams else 'tag_lat'} -s {size} -n {count} -w {count // 3} -f -v"
-    output = client_output(
-        [*shared, "-c", str(bench.cpus[1])],
-        [*shared, "127.0.0.1", "-c", str(bench.cpus[0]), *flags.split()],
-        port,
-        {"UCX_TLS": "sm,self", **_TUNINGS[tuning]},
-        isolated=True,
-    )
-    header, *_, last = csv.reader(line for line in output.splitlines() if "," in line)
-    if streams:
-        return float(last[header.index("overall_mr")])
-    return 1e6 / (2 * float(last[header.index("overall_lat")]))  # it gives one way, in µs
+    variables = {"UCX_TLS": "sm,self", **_TUNINGS[tuning]}
+    found = perftest(bench, program, "tag_bw" if streams else "tag_lat", size, count, variables)
+    return found["overall_mr"] if streams else 1e6 / (2 * found["overall_lat"])
 
 
 def _least(cell: Cell) -> float:

@@ -6,11 +6,11 @@ from typing import Any
 
 from lanebench.transports import plugin
 from lanebench.transports.engines.mooncake.engine import Engine
+from lanebench.transports.engines.shared.package import PackageTransport
 from lanebench.transports.engines.shared.path import PathCheck
 
 #: Over TCP, Mooncake fails a transfer when about a thousand fragments are already queued.
 _BATCH_FRAGMENTS, _WINDOW_FRAGMENTS = 256, 512
-_OWN_BYTES = 128 << 20
 
 
 class _Region(plugin.Region):
@@ -83,15 +83,10 @@ class _Orders(plugin.RegionLink):
         del self._submit, self._engine.mooncake
 
 
-class Mooncake(plugin.MeetingTransport):
+class Mooncake(PackageTransport):
     protocol = "lanebench mooncake 1"
-    capabilities = plugin.Capabilities(
-        crosses_hosts=True,
-        copies_per_message=None,
-        loops=("python",),
-        regions=True,
-        messages=False,
-    )
+    name = "mooncake"
+    region_type = _Region
 
     def check(self, options: plugin.Options) -> None:
         if not importlib.util.find_spec("mooncake"):
@@ -99,23 +94,10 @@ class Mooncake(plugin.MeetingTransport):
                 "Mooncake is not installed.", "Run: pip install 'lanebench[mooncake]'"
             )
 
-    def memory_bytes(self, options: plugin.Options) -> int:
-        return super().memory_bytes(options) + _OWN_BYTES
-
-    def locate(self, address: str) -> plugin.Address:
-        return plugin.tcp_address(address)
-
-    def make_region(self, size_bytes: int, rights: plugin.Operation, host: str) -> plugin.Region:
-        if rights & ~(plugin.Operation.GET | plugin.Operation.PUT):
-            raise plugin.InapplicableError(
-                "mooncake has no atomic operations.", "Use get or put on it."
-            )
-        return _Region(plugin.private_memory(size_bytes), rights)
-
     def open(
         self, wire: plugin.Wire, options: plugin.Options, listening: bool, peer_sleeps: bool
     ) -> plugin.Channel:
-        path_check = PathCheck("mooncake", wire, options.timeout_s)
+        path_check = PathCheck(self.name, wire, options.timeout_s)
         if not isinstance(region := options.region, _Region):
             orders = plugin.LinkChannel(_Orders(wire, options, path_check), options)
             return plugin.with_region(plugin.wire_channel(wire, options), orders)

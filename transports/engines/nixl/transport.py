@@ -15,13 +15,13 @@ from typing import IO, Any
 from lanebench.transports import plugin
 from lanebench.transports.engines.nixl.owner import OwnerLink
 from lanebench.transports.engines.shared import host, ucx_text
+from lanebench.transports.engines.shared.package import PackageTransport
 from lanebench.transports.engines.shared.path import PathCheck
 
 _PACKAGES = ("nixl_cu12", "nixl_cu13")
 _OPERATIONS = {plugin.Operation.GET: "READ", plugin.Operation.PUT: "WRITE"}
 #: Past these, a request is made anew each time, and a list of pages is not prepared.
 _MOST_REQUESTS, _MOST_PAGES, _MOST_PAGE_SIZES = 4096, 1 << 22, 2
-_OWN_BYTES = 128 << 20
 
 
 def _package() -> str:
@@ -195,36 +195,17 @@ class _Orders(plugin.RegionLink):
         self._agent.close()
 
 
-class Nixl(plugin.MeetingTransport):
+class Nixl(PackageTransport):
     protocol = "lanebench nixl 1"
-    capabilities = plugin.Capabilities(
-        crosses_hosts=True,
-        copies_per_message=None,
-        loops=("python",),
-        regions=True,
-        messages=False,
-    )
+    name = "nixl"
 
     def check(self, options: plugin.Options) -> None:
         _package()
 
-    def memory_bytes(self, options: plugin.Options) -> int:
-        return super().memory_bytes(options) + _OWN_BYTES
-
-    def locate(self, address: str) -> plugin.Address:
-        return plugin.tcp_address(address)
-
-    def make_region(self, size_bytes: int, rights: plugin.Operation, host: str) -> plugin.Region:
-        if rights & ~(plugin.Operation.GET | plugin.Operation.PUT):
-            raise plugin.InapplicableError(
-                "nixl has no atomic operations.", "Use get or put on it."
-            )
-        return plugin.Region(plugin.private_memory(size_bytes), rights)
-
     def open(
         self, wire: plugin.Wire, options: plugin.Options, listening: bool, peer_sleeps: bool
     ) -> plugin.Channel:
-        path_check = PathCheck("nixl", wire, options.timeout_s)
+        path_check = PathCheck(self.name, wire, options.timeout_s)
         if not (region := options.region):
             orders = plugin.LinkChannel(_Orders(wire, options, path_check), options)
             return plugin.with_region(plugin.wire_channel(wire, options), orders)
