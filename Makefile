@@ -10,9 +10,10 @@ JOBS ?= 2
 PYTEST := $(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadgroup --no-loadscope-reorder
 # `make check` leaves out these tests, which compile C or start torch, MPI, gRPC or a browser.
 SLOW := native/test_c.py native/test_model.py test_package.py test_manual.py \
-	transports/library/test_walk.py \
+	transports/library/test_walk.py transports/library/test_tensors.py \
 	transports/test_rpc* transports/engines \
-	bench/engine/run/test_serve.py bench/engine/worker/test_model.py bench/workloads/test_devices.py \
+	bench/engine/run/test_serve.py bench/workloads/test_devices.py bench/workloads/test_buffers.py \
+	bench/workloads/embeddings/test_model.py \
 	bench/workloads/embeddings/test_bags.py bench/workloads/embeddings/test_stores.py \
 	tools/capture tools/report/test_report_command.py tools/test_cluster* tools/test_faults.py \
 	tools/test_lab* tools/test_launchers.py tools/test_perftest* tools/test_sweep*
@@ -32,7 +33,7 @@ STALE := again
 endif
 endif
 
-.PHONY: bench build check test test-full lint peers clean again
+.PHONY: bench build check test test-full test-gpu lint peers clean again
 
 bench: build  ## Compare the transports on this machine. ARGS="--size 8" passes flags.
 	@$(BIN)/lanebench run $(ARGS)
@@ -49,6 +50,10 @@ test: $(VENV)/.checks build  ## What CI runs, with RDMA in the lab.
 
 test-full: $(VENV)/.checks $(VENV)/.engines build $(if $(shell command -v micromamba),$(VENV)/openmpi)  ## Every test.
 	$(PYTEST) -m '' $(ARGS)
+
+test-gpu: $(VENV)/.checks build  ## The tests and benchmarks that need a GPU. It writes gpu-report.txt.
+	$(BIN)/python -c 'import torch' 2>/dev/null || $(BIN)/pip install --quiet torch
+	$(BIN)/python tests/gpu_report.py gpu-report.txt
 
 lint: $(VENV)/.checks build
 	$(BIN)/ruff check .

@@ -25,7 +25,7 @@ if ffi.string(lib.source_digest).decode() != sources.digest():
 WAIT_MODES = {"spin": lib.WAIT_SPIN, "block": lib.WAIT_BLOCK, "adaptive": lib.WAIT_ADAPTIVE}
 STAGES: dict[str, int] = {
     name: getattr(lib, f"STAGE_{name.upper()}")
-    for name in ("slot", "copy", "sync", "wait", "serve", "codec", "idle")
+    for name in ("slot", "copy", "sync", "wait", "serve", "codec", "device", "idle")
 }
 HUGE_PAGE_BYTES = 2 << 20
 

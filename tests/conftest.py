@@ -6,6 +6,14 @@ import pytest
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        from device_support import lack_of_gpu
+
+        if reason := lack_of_gpu():
+            pytest.skip(reason)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     """Divide the tests among pytest-xdist's processes so that no fixture is made twice.

@@ -30,6 +30,7 @@ _TOPICS = {
     "Load": "rate arrivals depth clients server_threads reply_size server_time think_time",
     "Comparing builds and settings": "variant fail_over on",
     "Lanes": "wait loop payload slots copy rpc_mode provider expect_path",
+    "GPUs": "buffers peer_buffers route gather",
     "CPUs and memory": "cpus client_cpus server_cpus memory",
     PEER: "peer token_file",
     TRIALS: "precision max_time repeat duration count warmup timeout seed inject",

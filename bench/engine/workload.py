@@ -73,6 +73,10 @@ class Spec:
     wire_bytes: float | None = None
     #: Whether its operations act on the server's region, so that it needs no messages.
     one_sided: bool = False
+    #: Whether its payloads start or end in a device, so that it has a `device` stage.
+    on_device: bool = False
+    #: The names that its ends add to the lane's path.
+    path: tuple[str, ...] = ()
 
     #: The memory that one client and one server need, beside their lanes.
     client_bytes: int = 0

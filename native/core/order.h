@@ -26,6 +26,10 @@ LB_INLINE uint64_t read_filled(const _Atomic uint64_t *filled) {
     return atomic_load_explicit(filled, memory_order_acquire);
 }
 
+/* The same pair, for a count that Python code shares with another process. */
+LB_INLINE void write_count(void *word, uint64_t count) { write_filled(word, count); }
+LB_INLINE uint64_t read_count(void *word) { return read_filled(word); }
+
 /* On x86 a release does not order non-temporal stores, so this must come between them and
  * write_filled or write_header, in the same thread. On aarch64 the release covers them. */
 LB_INLINE void stream_fence(void) {
@@ -90,6 +94,11 @@ LB_INLINE bool add_holder(_Atomic uint64_t *holders, unsigned seat) {
 
 LB_INLINE bool is_held_by(const _Atomic uint64_t *holders, unsigned seat) {
     return atomic_load_explicit(holders, memory_order_relaxed) >> seat & 1;
+}
+
+/* Acquire: the other holders' reads must end before this one writes. Pairs with let_go. */
+LB_INLINE bool is_held_only_by(const _Atomic uint64_t *holders, unsigned seat) {
+    return atomic_load_explicit(holders, memory_order_acquire) == (uint64_t)1 << seat;
 }
 
 /* Nothing later starts, even on a guess, until all that is earlier has run. It orders no data. */

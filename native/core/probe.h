@@ -12,6 +12,7 @@ enum stage {
     STAGE_WAIT, /* the part of sync spent waiting for a message: the peer's work lies in it */
     STAGE_SERVE,
     STAGE_CODEC,
+    STAGE_DEVICE, /* copies to and from a device such as a GPU, and waits for it */
     STAGE_IDLE, /* pacing and think time, which belong to no operation */
     STAGE_COUNT,
 };

@@ -245,13 +245,14 @@ METHOD(endpoint_recv_array) {
 
 int arrays_in(Endpoint *self, struct call *call, PyObject *view, PyObject **arrays) {
     (void)call;
-    *arrays = load_helpers(self) ? PyObject_CallMethod(helpers, "arrays_in", "(O)", view) : NULL;
+    *arrays = PyObject_CallMethod((PyObject *)self, "_arrays_in", "(O)", view);
     return *arrays ? LB_OK : RAISED;
 }
 
-METHOD(endpoint_recv_arrays) {
+/* Returns what its first argument makes of the next message. If that raises, the message stays. */
+METHOD(endpoint_recv_as) {
     struct call call = {.direction = RECEIVING};
-    if (!parse(self, args, count, names, 0, &call) || !load_helpers(self))
+    if (!parse(self, args, count, names, 1, &call))
         return NULL;
     int result = begin(self, try_peek, &call);
     if (result)
@@ -259,7 +260,7 @@ METHOD(endpoint_recv_arrays) {
     Memory *memory = NULL;
     PyObject *arrays = NULL;
     result = is_too_long(&call, call.size) ? TOO_LONG : hold_message(self, &call, &memory);
-    if (!result && !(arrays = PyObject_CallMethod(helpers, "copies_of_arrays_in", "(O)", memory)))
+    if (!result && !(arrays = PyObject_CallOneArg(args[0], (PyObject *)memory)))
         result = RAISED;
     result = end_copy(self, &call, result, (struct copy){0});
     Py_XDECREF(memory);

@@ -10,7 +10,7 @@
 
 METHOD(endpoint_send_array);
 METHOD(endpoint_recv_array);
-METHOD(endpoint_recv_arrays);
+METHOD(endpoint_recv_as);
 /* These make a read-only array, or a dict of them, over `view`, which is the whole message. */
 int array_in(Endpoint *self, struct call *call, PyObject *view, PyObject **array);
 int arrays_in(Endpoint *self, struct call *call, PyObject *view, PyObject **arrays);

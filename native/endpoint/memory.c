@@ -29,6 +29,16 @@ static PyObject *memory_lend(Memory *self, PyObject *unused) {
     return view_of_block(self->block, false);
 }
 
+/* For a message that is being received, to which only this and the carrier refer. Gives a view that
+ * the program may keep and write to, or None if others could see what it writes. */
+static PyObject *memory_take_over(Memory *self, PyObject *unused) {
+    (void)unused;
+    if (!block_is_unshared(self->block, 2))
+        Py_RETURN_NONE;
+    block_mark_viewed(self->block);
+    return view_of_block(self->block, false);
+}
+
 static void memory_dealloc(Memory *self) {
     if (self->births != births)
         block_disown(self->block);
@@ -42,7 +52,9 @@ PyTypeObject memory_type = {
     .tp_dealloc = (destructor)memory_dealloc,
     .tp_flags = Py_TPFLAGS_DEFAULT,
     .tp_as_buffer = &(PyBufferProcs){(getbufferproc)memory_get_buffer, NULL},
-    .tp_methods = (PyMethodDef[]){{"lend", (PyCFunction)memory_lend, METH_NOARGS, NULL}, {0}},
+    .tp_methods = (PyMethodDef[]){{"lend", (PyCFunction)memory_lend, METH_NOARGS, NULL},
+                                  {"take_over", (PyCFunction)memory_take_over, METH_NOARGS, NULL},
+                                  {0}},
 };
 
 bool open_pool(Pool *self) { return self->pool || (self->pool = pool_create()); }

@@ -508,6 +508,16 @@ bool block_is_kept(const struct block *block) {
     return kept;
 }
 
+bool block_is_unshared(const struct block *block, unsigned references) {
+    pthread_mutex_lock(&lock);
+    const struct pool *pool = block->pool;
+    bool unshared = block->references == references && !block->viewed && !block->disowned &&
+                    (!pool || (!pool->shared &&
+                               is_held_only_by(&pool->holders[block->index], block->seat)));
+    pthread_mutex_unlock(&lock);
+    return unshared;
+}
+
 bool block_settle(struct block **block, struct pool *pool) {
     struct block *written = *block;
     if (!block_is_kept(written))

@@ -17,8 +17,8 @@
  * A thread gives the memory of idle blocks back to the system, and runs only while there are some.
  * All functions are safe to call from any thread.
  *
- * Only map_block and unmap_block in pool.c know that a pool's blocks are in ordinary memory. A pool
- * that is pinned, or that lies in a device, would differ there and in how bytes are copied. */
+ * Pools that are pinned, or that lie in a device, are in transports/devices/. They cannot be these,
+ * whose blocks are mapped and unmapped as they are needed. */
 #ifndef LB_POOL_H
 #define LB_POOL_H
 
@@ -87,6 +87,9 @@ struct block *block_retain(struct block *block);
 void block_release(struct block *block);
 /* Whether the block has references beside the caller's. */
 bool block_is_kept(const struct block *block);
+/* Whether a program may write to a block that it has received, because nobody else can see it.
+ * `references` is how many the caller knows of. */
+bool block_is_unshared(const struct block *block, unsigned references);
 /* For a block that a program has written in place. If the program has kept a way to write to it,
  * this replaces the caller's reference by one to a copy. Returns false if memory is short. */
 bool block_settle(struct block **block, struct pool *pool);

@@ -4,6 +4,7 @@ import importlib.util
 
 import pytest
 from cluster_support import QUICK, command, finish, measure
+from device_support import gpu_count
 from support import lanebench, require, saved
 
 
@@ -31,6 +32,13 @@ def test_gloo_runs_and_nccl_without_a_gpu_is_skipped(tmp_path):
     finish(command(2, flags, tmp_path))
     found = {(each["transport"], each["status"]) for each in saved(tmp_path)["results"]}
     assert found - {("nccl", "skipped"), ("nccl", "ok")} == {("gloo", "ok"), ("mpi", "ok")}
+
+
+@pytest.mark.gpu
+def test_nccl_sums_on_two_gpus(tmp_path):
+    if gpu_count() < 2:
+        pytest.skip("NCCL needs a GPU for each of two workers")
+    measure(2, "--workload allreduce --collective nccl --model-size 4,64KiB", tmp_path)
 
 
 @pytest.mark.full

@@ -47,7 +47,7 @@ _MOST_WRITTEN_CPUS = 7
 _STYLES = {"strong": "bold", "good": "green", "warn": "yellow", "bad": "bold red", "quiet": "dim"}
 #: Each stage's letter for plain text, and its colour.
 _PAINTS = [(":", "white"), ("=", "yellow"), (".", "blue"), ("#", "green"), ("~", "cyan")]
-_PAINTS += [("@", "magenta"), ("%", "red"), ("+", "bright_green")]
+_PAINTS += [("@", "magenta"), ("%", "red"), ("+", "bright_green"), ("o", "bright_black")]
 _LOOKS = {
     part: paint
     for parts in ((*STAGES, OTHERS), *(each.phase_names for each in all_findings()))

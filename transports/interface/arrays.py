@@ -3,11 +3,13 @@
     message = "\\x93LBN" | the index's length in 4 bytes | index | the items of each array in turn
 
 The index is a JSON list that has `[name, dtype, shape, fortran]` for each array. Zeros fill each
-part up to a multiple of 64 bytes.
+part up to a multiple of 64 bytes. A message from a device may start with an envelope, which is
+framed as the index is, after "\\x93LBD"; see transports/devices/mailbox.py.
 """
 
 import json
 import math
+import operator
 import struct
 import sys
 from collections.abc import Mapping
@@ -23,8 +25,8 @@ from lanebench.transports.interface.endpoint import bad_header_error, other_mess
 NDARRAY = np.ndarray
 
 _HEAD = struct.Struct("<4sI")
-_MAGIC = b"\x93LBN"
-_ALIGNMENT = 64
+_MAGIC, _ENVELOPE = b"\x93LBN", b"\x93LBD"
+ALIGNMENT = 64
 
 
 def adopt(given: Any) -> NDArray[Any]:
@@ -55,6 +57,10 @@ def _from_torch(torch: Any, tensor: Any) -> NDArray[Any]:
     unstored, and a subclass can keep its values elsewhere, which `numpy()` refuses."""
     if tensor.requires_grad:
         raise _unreadable("it requires a gradient")
+    if not tensor.is_cpu:
+        from lanebench.transports.devices.tensors import on_host
+
+        tensor = on_host(tensor)
     if tensor._is_zerotensor():
         tensor = torch.zeros(tensor.shape, dtype=tensor.dtype)
     tensor = tensor.resolve_conj().resolve_neg()
@@ -68,7 +74,7 @@ def _from_torch(torch: Any, tensor: Any) -> NDArray[Any]:
 def _unreadable(reason: str) -> LanebenchError:
     return ConfigurationError(
         f"cannot read the tensor: {reason}.",
-        "Give a plain, dense tensor on the CPU, as in tensor.detach().cpu().",
+        "Give a plain, dense tensor of torch's, as in tensor.detach(), or one that is on the CPU.",
     )
 
 
@@ -88,45 +94,79 @@ def adopt_all(given: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
     return arrays
 
 
+def plan_of(arrays: Mapping[str, NDArray[Any]]) -> tuple[bytes, list[int]]:
+    """All of the message before the items. Also where each array starts, and the message ends."""
+    index = [
+        (name, (TEXTS.get(it.dtype) or describe(it.dtype)).decode(), it.shape, it.flags.fnc)
+        for name, it in arrays.items()
+    ]
+    places = [len(head := _framed(_MAGIC, index))]
+    for array in arrays.values():
+        places.append(places[-1] + array.nbytes + -array.nbytes % ALIGNMENT)
+    return head, places
+
+
 def parts_of(arrays: Mapping[str, NDArray[Any]]) -> list[Any]:
     """The buffers that make up the message. Only an array that is not contiguous is copied."""
-    index, parts = [], []
-    for name, array in arrays.items():
-        fortran = array.flags.f_contiguous and not array.flags.c_contiguous
-        text = TEXTS.get(array.dtype) or describe(array.dtype)
-        index.append((name, text.decode(), array.shape, fortran))
-        parts += [np.ascontiguousarray(array.T if fortran else array), _padding(array.nbytes)]
-    listed = json.dumps(index, separators=(",", ":")).encode()
-    head = _HEAD.pack(_MAGIC, len(listed)) + listed
-    return [head, _padding(len(head)), *parts]
+    parts: list[Any] = [plan_of(arrays)[0]]
+    for it in arrays.values():
+        parts += [np.ascontiguousarray(it.T if it.flags.fnc else it), _padding(it.nbytes)]
+    return parts
+
+
+def _framed(magic: bytes, value: object) -> bytes:
+    text = json.dumps(value, separators=(",", ":")).encode()
+    return _HEAD.pack(magic, len(text)) + text + _padding(_HEAD.size + len(text))
 
 
 def _padding(size_bytes: int) -> bytes:
-    return bytes(-size_bytes % _ALIGNMENT)
+    return bytes(-size_bytes % ALIGNMENT)
 
 
-def arrays_in(message: Any) -> dict[str, NDArray[Any]]:
-    """Arrays over the message's own memory. All of the message is the peer's, and is checked."""
-    view = memoryview(message)
-    if len(view) < _ALIGNMENT or view[: len(_MAGIC)] != _MAGIC:
+def envelope_of(facts: Mapping[str, object]) -> bytes:
+    return _framed(_ENVELOPE, facts)
+
+
+def envelope_in(view: memoryview) -> tuple[dict[str, Any], int]:
+    """What the message's envelope says, if it has one, and where the rest starts."""
+    if len(view) < ALIGNMENT or view[: len(_ENVELOPE)] != _ENVELOPE:
+        return {}, 0
+    end = _HEAD.size + _HEAD.unpack_from(view)[1]
+    try:
+        return {**json.loads(bytes(view[_HEAD.size : end]))}, end + -end % ALIGNMENT
+    except (ValueError, TypeError, RecursionError):
+        raise bad_header_error() from None
+
+
+def layout_of(view: memoryview, message_bytes: int) -> list[tuple[Any, ...]]:
+    """Each array's name, dtype, shape, order, start and end. It is the peer's, and is checked."""
+    if len(view) < ALIGNMENT or view[: len(_MAGIC)] != _MAGIC:
         raise other_message_error(len(view), "send_arrays")
     end = _HEAD.size + _HEAD.unpack_from(view)[1]
-    arrays = {}
+    layout = {}
     try:
         for name, text, shape, fortran in json.loads(bytes(view[_HEAD.size : end])):
             dtype = DTYPES.get(text := text.encode())
             dtype = parse(text) if dtype is None else dtype
-            if dtype is None or type(name) is not str or name in arrays or min([0, *shape]) < 0:
+            if dtype is None or type(name) is not str or name in layout or min([0, *shape]) < 0:
                 raise bad_header_error()
-            start = end + -end % _ALIGNMENT
-            arrays[name] = NDARRAY(shape, dtype, message, start, order="F" if fortran else "C")
-            end = start + math.prod(shape) * dtype.itemsize
+            start = end + -end % ALIGNMENT
+            end = start + operator.index(math.prod(shape)) * dtype.itemsize
+            layout[name] = name, dtype, shape, "F" if fortran else "C", start, end
     except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
         raise bad_header_error() from None
-    if end + -end % _ALIGNMENT != len(view):
+    if end + -end % ALIGNMENT != message_bytes:
         raise bad_header_error()
-    return arrays
+    return list(layout.values())
 
 
-def copies_of_arrays_in(message: Any) -> dict[str, NDArray[Any]]:
-    return {name: array.copy("K") for name, array in arrays_in(message).items()}
+def arrays_in(view: memoryview) -> dict[str, NDArray[Any]]:
+    """Arrays over the message's own memory."""
+    layout = layout_of(view, len(view))
+    try:
+        return {
+            name: NDARRAY(shape, dtype, view, start, order=order)
+            for name, dtype, shape, order, start, _ in layout
+        }
+    except (ValueError, TypeError, OverflowError):
+        raise bad_header_error() from None

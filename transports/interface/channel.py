@@ -223,7 +223,7 @@ class Channel:
         raise NotImplementedError
 
     def send_array(self, array: Any, /, timeout: float | None = None) -> None:
-        """Send a numpy array, or a CPU tensor that offers DLPack, with its dtype and shape."""
+        """Send an array, a torch tensor or a CPU tensor with DLPack, with its dtype and shape."""
         raise NotImplementedError
 
     def recv_array(self, timeout: float | None = None) -> "Array":
@@ -235,11 +235,14 @@ class Channel:
         raise NotImplementedError
 
     def send_arrays(self, arrays: Mapping[str, Any], /, timeout: float | None = None) -> None:
-        """Send a dict of arrays and CPU tensors as one message, with their names."""
+        """Send a dict of arrays and tensors as one message, with their names."""
         raise NotImplementedError
 
-    def recv_arrays(self, timeout: float | None = None) -> "dict[str, Array]":
-        """Return the next message, which `send_arrays` sent, as arrays that own their memory."""
+    def recv_arrays(self, timeout: float | None = None, *, device: Any = None) -> dict[str, Any]:
+        """Return the next message, which `send_arrays` sent, as arrays that own their memory.
+
+        With a `device` of torch's, such as "cuda", they are tensors on it.
+        """
         raise NotImplementedError
 
     def receive_arrays(

@@ -4,11 +4,12 @@ import math
 import os
 import select
 import socket
+import sys
 import time
 import warnings
 from collections.abc import Mapping
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from lanebench.errors import (
     ClosedError,
@@ -21,12 +22,17 @@ from lanebench.errors import (
 )
 from lanebench.native import _endpoint
 from lanebench.native.bindings import Probe, ffi, lib
+from lanebench.transports.devices import POOLED_KINDS
 from lanebench.transports.interface import channel, exits
 from lanebench.transports.interface.transport import MAX_LIMIT_BYTES, Options
 from lanebench.units import KIB, format_size
 
+if TYPE_CHECKING:
+    from lanebench.transports.devices.mailbox import Inbox, Outbox
+
 #: How long a close that nobody asked for, or that follows an error, bears with a stalled peer.
 _HASTY_S = 5.0
+_ENVELOPE_BYTES = 256
 #: What each open channel needs in order to close. In a reference cycle the collector runs
 #: finalizers in any order, and could close a channel's socket first, unless it is referred to here.
 _needed_to_close: dict[int, list[object]] = {}
@@ -39,6 +45,9 @@ class Endpoint(_endpoint.Endpoint, channel.Channel):
     _claimed_pid: int | None = None
     _patience_s = math.inf
     _closed = _exiting = False
+    #: They are made when a device is first used, since they import torch.
+    _outbox: "Outbox | None" = None
+    _inbox: "Inbox | None" = None
 
     def __init__(self, lane: Any, options: Options) -> None:
         self._lane, self._options = lane, options
@@ -46,12 +55,22 @@ class Endpoint(_endpoint.Endpoint, channel.Channel):
         exits.close_at_exit(self)
 
     def send_arrays(self, arrays: Mapping[str, Any], /, timeout: float | None = None) -> None:
+        if "torch" in sys.modules and self._send_from_device(arrays, timeout):
+            return None
         helpers = self._arrays()
         adopted = helpers.adopt_all(arrays)
         # This comes first, since making them contiguous could take any amount of memory.
         if (size := sum(array.nbytes for array in adopted.values())) > self.max_message_bytes:
             self._fail(lib.LB_TOO_BIG, True, size, 0)
         return self.send(helpers.parts_of(adopted), timeout)
+
+    def recv_arrays(self, timeout: float | None = None, *, device: Any = None) -> dict[str, Any]:
+        if device is None:
+            return self._recv_as(self._copies_of_arrays_in, timeout)
+        from lanebench.transports.devices.device import device_named  # it says if torch is absent
+
+        place = device_named(device)
+        return self._recv_as(lambda message: self._own_inbox().tensors_in(message, place), timeout)
 
     def fileno(self) -> int:
         if self._options.wait == "spin":
@@ -66,6 +85,7 @@ class Endpoint(_endpoint.Endpoint, channel.Channel):
             return
         self._closed = True
         _needed_to_close.pop(id(self), None)
+        self._outbox = self._inbox = None
         try:
             try:
                 if whose in (lib.LB_OK, _endpoint.SHARED):
@@ -97,6 +117,40 @@ class Endpoint(_endpoint.Endpoint, channel.Channel):
     def _keep_until_closed(self, *things: object) -> None:
         """None of them may refer to the channel, or it would never be collected."""
         _needed_to_close.setdefault(id(self), []).extend(things)
+
+    def _send_from_device(self, arrays: Mapping[str, Any], timeout: float | None) -> bool:
+        """Sends the message if it has tensors that a peer on this host may take on its device."""
+        values = arrays.values() if isinstance(arrays, Mapping) else ()
+        tensor = sys.modules["torch"].Tensor
+        pooled = any(isinstance(it, tensor) and it.device.type in POOLED_KINDS for it in values)
+        if not (pooled and self.peer.pid) or self._closed:
+            return False
+        from lanebench.transports.devices.mailbox import Outbox
+
+        outbox = vars(self).get("_outbox") or vars(self).setdefault(
+            "_outbox", Outbox(self.peer.pid)
+        )
+        # An envelope must not make a message too long that would otherwise fit.
+        limit = self.max_message_bytes - _ENVELOPE_BYTES
+        return bool(outbox.send(arrays, lambda parts: self.send(parts, timeout), limit))
+
+    def _own_inbox(self) -> "Inbox":
+        if not self._inbox:
+            from lanebench.transports.devices.mailbox import Inbox
+
+            self._inbox = Inbox(self.peer.pid)
+        return self._inbox
+
+    def _arrays_in(self, view: memoryview) -> dict[str, Any]:
+        """Only a channel that has been asked for tensors can have items in a pool of its own."""
+        helpers = self._arrays()
+        envelope, start = helpers.envelope_in(view)
+        if envelope:
+            view = self._inbox.on_host(envelope, view[start:]) if self._inbox else view[start:]
+        return dict(helpers.arrays_in(view))
+
+    def _copies_of_arrays_in(self, message: _endpoint.Memory) -> dict[str, Any]:
+        return {name: it.copy("K") for name, it in self._arrays_in(memoryview(message)).items()}
 
     def _send_prepared(self, memory: _endpoint.Memory, timeout: float) -> Any:
         """Sends what a call with the timeout PREPARE has returned."""

@@ -1,5 +1,6 @@
 """What the benchmark needs of a channel beyond its public calls. None of this is public."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,23 @@ from lanebench.transports.interface.channel import Channel, wait
 from lanebench.transports.interface.fan import Fan, FanChannel
 from lanebench.transports.interface.native_channel import NativeChannel
 from lanebench.transports.interface.transport import Report
+
+
+class Relay(Channel):
+    """Stands between a Python loop and a channel, and does something more with its messages."""
+
+    def __init__(self, inner: Channel) -> None:
+        self.inner, self._options, self.peer = inner, inner._options, inner.peer
+
+    def recv(self, timeout: float | None = None) -> bytes:
+        return self.inner.recv(timeout)
+
+    def watch(self, probe: Probe | None) -> None:
+        """It is given each probe that the channel is, for stage marks of its own."""
+
+    def _set_probe(self, probe: Probe | None) -> None:
+        self.inner._set_probe(probe)
+        self.watch(probe)
 
 
 def lane_of(channel: Channel) -> Any:
@@ -37,6 +55,10 @@ def writer_for(channels: Sequence[Channel]) -> Channel:
     Their peers receive as usual, and can answer on their own channels. A lost peer is an error.
     Make one writer for a channel's whole life, and close it first; that leaves the channels open.
     """
+    if isinstance(first := channels[0], Relay):
+        relay = copy.copy(first)
+        relay.inner = writer_for([each.inner for each in channels if isinstance(each, Relay)])
+        return relay
     return FanChannel(Fan(channels), channels[0]._options)
 
 
@@ -57,4 +79,7 @@ def failure_of(channel: Channel, result: int) -> LanebenchError | None:
 
 def wait_any(channels: Sequence[Channel], timeout_s: float) -> list[Channel]:
     """The channels that can be received from, waiting as they do; none if the time runs out."""
+    if channels and isinstance(channels[0], Relay):
+        relays = {each.inner: each for each in channels if isinstance(each, Relay)}
+        return [relays[each] for each in wait(relays, timeout_s)]
     return wait(channels, timeout_s)

@@ -35,8 +35,10 @@ class Operation(enum.IntFlag):
 class Region:
     """Zeroed memory that holds nothing else. Any number of channels may offer one region."""
 
-    def __init__(self, memory: memoryview, rights: Operation) -> None:
+    def __init__(self, memory: memoryview, rights: Operation, gpu: int | None = None) -> None:
         self.memory, self.rights = memory, rights
+        #: The number of the GPU that holds the memory, if one does.
+        self.gpu = gpu
 
     def description(self) -> Frame:
         """What a peer must be told. A transport adds its own addresses and keys."""

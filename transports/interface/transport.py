@@ -52,6 +52,8 @@ class Capabilities:
     regions: bool = field(default=False, kw_only=True)
     #: Whether both ends of one channel can have a region, and each use the other's.
     mutual_regions: bool = field(default=False, kw_only=True)
+    #: Whether a region, and a peer's buffer, can be a GPU's memory; see `adopt_region`.
+    device_memory: bool = field(default=False, kw_only=True)
     #: False for a transport that has only regions. Its channel carries just what sets them up.
     messages: bool = field(default=True, kw_only=True)
     #: For messages above this it chooses a method by measuring, and again when the CPUs move.
@@ -77,6 +79,8 @@ class Options:
     #: For a connecting end whose peer offers a region: where fragments go to and come from.
     #: It begins on a page.
     region_buffer: memoryview | None = field(default=None, kw_only=True, repr=False)
+    #: The number of the GPU that holds that buffer, if one does. Only its address may then be used.
+    region_buffer_gpu: int | None = field(default=None, kw_only=True)
     #: Whether the benchmark opened the channel. Both ends then wait in a call while a message is
     #: under way, and a thread that woke up in between would disturb what is being timed.
     measured: bool = field(default=False, kw_only=True)
@@ -183,6 +187,15 @@ class Transport(ABC):
 
         `host` is the address that they will listen on, which may decide the device that holds it.
         Raise InapplicableError if `rights` holds an operation that the transport lacks.
+        """
+        raise NotImplementedError
+
+    def adopt_region(
+        self, memory: memoryview, gpu: int | None, rights: "Operation", host: str
+    ) -> "Region":
+        """As `make_region`, of memory that exists, if its capabilities say `device_memory`.
+
+        If `gpu` is a number, that GPU holds the memory, and only its address may be used.
         """
         raise NotImplementedError
 

@@ -7,6 +7,7 @@ copy of a long message, but the loop then sends or takes it, so the same holds f
 
 import asyncio
 import contextlib
+import functools
 import math
 import time
 import warnings
@@ -114,8 +115,15 @@ class Channel:
 
         await self._call(_SENDING, timeout, attempt, (AT_ONCE,))
 
-    async def recv_arrays(self, timeout: float | None = None) -> "dict[str, Array]":
-        return await self._call(_RECEIVING, timeout, self._channel.recv_arrays, (AT_ONCE,))
+    async def recv_arrays(
+        self, timeout: float | None = None, *, device: Any = None
+    ) -> dict[str, Any]:
+        if device is not None:  # "cuda" means this thread's GPU, even if another thread copies
+            from lanebench.transports.devices.device import device_named
+
+            device = device_named(device).place
+        receive = functools.partial(self._channel.recv_arrays, device=device)
+        return await self._call(_RECEIVING, timeout, receive, (AT_ONCE,))
 
     def reserve(
         self, size: int, timeout: float | None = None

@@ -21,6 +21,7 @@ STAGE_WORDS = {
     "wire": "on the wire",
     "serve": "the server's work",
     "codec": "serialising",
+    "device": "copying to and from the device",
     "others": "other programs' turns",
 }
 

@@ -54,6 +54,7 @@ class Stages(msgspec.Struct):
     wire: Number | None = None
     serve: Number | None = None
     codec: Number | None = None
+    device: Number | None = None
 
     def known(self) -> dict[str, float]:
         return {k: v for k, v in msgspec.structs.asdict(self).items() if v is not None}

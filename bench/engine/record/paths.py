@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from lanebench.bench.engine.record.types import Result
 from lanebench.bench.engine.run.protocol import EndReport
+from lanebench.bench.engine.workload import spec_of
 from lanebench.errors import ConfigurationError
 
 #: The codes of the warnings that a transport gives about its path.
@@ -17,7 +18,8 @@ def add_path(result: Result, ends: Sequence[EndReport]) -> None:
     if not result.case.lanes:
         reason = "the case has no lane of lanebench's"
     if names or not reason:
-        result.path = "+".join(dict.fromkeys(names or result.case.lanes))
+        own = spec_of(result.case).path
+        result.path = "+".join(dict.fromkeys([*(names or result.case.lanes), *own]))
     else:
         result.path_reason = reason
 

@@ -85,7 +85,7 @@ def _ranks(site: sites.ClusterSite, tally: Tally) -> Iterator[ClusterRank]:
             cpus=report.cpus,
             bytes_per_s=figures.bytes_per_s or 0,
             latency_ns=figures.latency_ns if end.role == WORKER else None,
-            stages_ns=own_stages(stamped, ops, [*absent, "codec"]),
+            stages_ns=own_stages(stamped, ops, [*absent, "codec", "device"]),
             busy_share=1 - waited_ns / max(sum(stamped.spent_ns.values()), 1),
             rss_bytes=report.peak_rss_bytes or 0,
             lanes=report.lanes,

@@ -1,10 +1,10 @@
 """Where one operation's time goes: what it saves to leave each thing out, in paired blocks.
 
     queue = latency - the time of an operation that waits behind no other
-    sync  = the time of an empty operation, less its slot and codec
-    copy  = what the payload adds to that, less its serve, wire and codec
+    sync  = the time of an empty operation, less its slot, codec and device
+    copy  = what the payload adds to that, less its serve, wire, codec and device
 
-`slot`, `serve` and `codec` cannot be left out, so they are stamped, in blocks of their own.
+`slot`, `serve`, `codec` and `device` cannot be left out, so they are stamped, in separate blocks.
 Server time is counted as it is spent, and taken off each block: it may differ from one to the next.
 So is time that others took. Where that cannot be done, a time is NaN, and its stage has no figure.
 """
@@ -50,6 +50,8 @@ class Splitter:
         if reason := spec_of(case).unsplit:
             return dict.fromkeys(STAGES, reason)
         reasons = dict(spec_of(case).hidden_stages)
+        if not spec_of(case).on_device:
+            reasons["device"] = "its payloads stay in host memory"
         if not case.has_lane:
             stages = ("slot", "sync", "wire", "codec")
             return reasons | dict.fromkeys(stages, "this layer has no transport")
@@ -150,16 +152,28 @@ class Splitter:
         wire_ns = 0 if "wire" in absent else self._wire_ns() or 0
         slot_ns = min(slot_ns, empty_ns)
         copy_ns = payload_ns - serve_ns - wire_ns - (codec_ns - empty_codec_ns)
+        device_ns = empty_device_ns = 0.0
+        if "device" not in absent:
+            # Where the two ends' copies overlap, they cannot save more than the time that is left.
+            empty_device_ns = min(self._device_ns(empty), empty_ns - slot_ns - empty_codec_ns)
+            device_ns = min(self._device_ns(blocks[Manner.STAMPED]), copy_ns + empty_device_ns)
+            copy_ns -= device_ns - empty_device_ns
         # A wake-up on a CPU that others keep busy does not cost what it does on an idle one. It is
         # most of a quick empty operation, and a short copy overlaps with it.
         wakes = self.disturbed and self.case.wait != "spin" and empty_ns < TIME_SLICE_NS
         return {
             "slot": slot_ns,
-            "sync": math.nan if wakes else empty_ns - slot_ns - empty_codec_ns,
+            "sync": math.nan if wakes else empty_ns - slot_ns - empty_codec_ns - empty_device_ns,
             "copy": math.nan if wakes and copy_ns < _MANY_WAKES * empty_ns else copy_ns,
             "wire": wire_ns,
             "codec": codec_ns,
+            "device": device_ns,
         }
+
+    def _device_ns(self, blocks: Sequence[Block]) -> float:
+        """That of both ends, or if they work at the same time, that of the busier one."""
+        both_ns, client_ns = (self._stamped_ns("device", blocks, it) for it in (True, False))
+        return both_ns if self.serial else max(client_ns, both_ns - client_ns)
 
     def _queue_ns(self, blocks: ByManner, full_ns: float) -> float | None:
         for timed in blocks.get(Manner.TIMED, ()):
@@ -231,9 +245,8 @@ def _work_ns(blocks: Sequence[Block]) -> float:
 
 def own_stages(end: Measurement, ops: int, absent: Collection[str]) -> Stages:
     """One end's stamps. Waiting, and whatever has no stage of its own, is part of sync."""
-    spent_ns = {
-        name: 0.0 for name in ("slot", "sync", "copy", "serve", "codec") if name not in absent
-    }
+    stamped = ("slot", "sync", "copy", "serve", "codec", "device")
+    spent_ns = {name: 0.0 for name in stamped if name not in absent}
     for name, time_ns in end.spent_ns.items():
         if name != "idle" and (stage := name if name in spent_ns else "sync") in spent_ns:
             spent_ns[stage] += time_ns / ops

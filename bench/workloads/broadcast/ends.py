@@ -13,6 +13,7 @@ from lanebench.bench.engine.worker import runners
 from lanebench.bench.engine.worker.runners import Buffer, Connection, Post, Runner, wrong_payload
 from lanebench.bench.engine.workload import spec_of
 from lanebench.bench.workloads.broadcast.workload import RECEIPT, SENDING, SLOW_READER
+from lanebench.bench.workloads.shared.devices import plan as devices
 from lanebench.native.bindings import ffi, lib
 from lanebench.transports.interface import instruments
 
@@ -141,6 +142,9 @@ class Reader(_End):
         payloads, (channel,) = _Payloads(self.case, plan, self._done), self.channels
         in_place, served = runners.in_place(self.case, plan), Measurement(requests=0)
         self.meet(self._marker)
+        # The readers copy to their devices at the same time, so the first speaks for them all.
+        stamps = spec_of(self.case).on_device and not self._number
+        self.set_probe(probe := runners.probe_for(self.case, plan, False) if stamps else None)
         cpu_start_ns = time.process_time_ns()
         while True:
             if in_place:
@@ -158,7 +162,8 @@ class Reader(_End):
             channel.send(RECEIPT.pack(self._number, arrival_ns))
         self._done += served.requests
         served.cpu_ns = time.process_time_ns() - cpu_start_ns
-        return Turn([], [served])
+        self.set_probe(None)
+        return Turn([], [runners.stamped(served, probe)])
 
     def _take(self, view: memoryview, payloads: _Payloads, served: Measurement) -> int | None:
         """Check a message, and return when it arrived. None if it is the end of the pass."""
@@ -170,4 +175,18 @@ class Reader(_End):
         return arrival_ns
 
 
-client, server = Reader, Writer
+def client(post: Post) -> Runner:
+    if not devices.uses_torch(post.case):
+        return Reader(post)
+    from lanebench.bench.workloads.shared.devices.messages import BufferedEnd
+
+    return BufferedEnd(post, Reader(post), is_client=True, received_bytes=post.case.size_bytes)
+
+
+def server(post: Post) -> Runner:
+    if not devices.uses_torch(post.case):
+        return Writer(post)
+    from lanebench.bench.workloads.shared.devices.messages import BufferedEnd
+
+    size_bytes = post.case.size_bytes
+    return BufferedEnd(post, Writer(post), is_client=False, sent_bytes=size_bytes, fans_out=True)

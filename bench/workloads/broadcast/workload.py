@@ -4,7 +4,8 @@ import struct
 
 from lanebench.bench.engine.case import MAX_LINKS, Case
 from lanebench.bench.engine.passes import Manner
-from lanebench.bench.engine.workload import Input, Spec, Workload
+from lanebench.bench.engine.workload import Input, Spec
+from lanebench.bench.workloads.shared.devices import plan as devices
 from lanebench.errors import ConfigurationError, InapplicableError, UsageError
 from lanebench.settings import COUNT, TIME, Role, Setting
 
@@ -23,24 +24,24 @@ SLOW_READER = Setting[float | None](
 # fmt: on
 
 
-class Broadcast(Workload):
+class Broadcast(devices.Buffered):
     """An operation is one message. The next is sent when every reader has had it."""
 
     title = "broadcasts"
-    settings = (Case.size_bytes, READERS, SLOW_READER)
+    settings = (Case.size_bytes, READERS, SLOW_READER, *devices.SETTINGS)
     defaults = {Case.loop: "python"}
     implied_by = (READERS, SLOW_READER)
 
     def narrow(self, case: Case) -> Case:
         if case.clients > 1:
             raise UsageError("a broadcast has readers, and no --clients.", "Use --readers.")
-        return case.replace(clients=case[READERS], server_threads=1)
+        return super().narrow(case).replace(clients=case[READERS], server_threads=1)
 
     def settle(self, case: Case, given: Input) -> Case:
         return case.replace(depth=1, rate=None, think_time_s=0)
 
     def describe(self, case: Case) -> Spec:
-        return Spec(
+        spec = Spec(
             message_bytes=max(case.size_bytes, RECEIPT.size),
             marker_bytes=0 if case.size_bytes else 1,
             memory_flags="--size or --readers",
@@ -48,6 +49,7 @@ class Broadcast(Workload):
             manners=(Manner.IN_PLACE,),
             hidden_stages={"codec": "a broadcast counts any serialising as copy"},
         )
+        return devices.with_buffers(case, spec)
 
     def is_about_latency(self, case: Case) -> bool:
         return True
@@ -55,6 +57,7 @@ class Broadcast(Workload):
     def check(self, case: Case) -> None:
         if case.is_null:
             raise InapplicableError("a broadcast needs processes, and null has one.", "Use shm.")
+        super().check(case)
         if case.loop != "python":
             raise ConfigurationError(
                 "broadcast measures the library's publisher, which is called from Python.",

@@ -11,12 +11,31 @@ from lanebench.bench.engine.worker.server import Server
 from lanebench.bench.workloads.echo.duplex import Follower, Leader
 from lanebench.bench.workloads.echo.workload import sizes_of
 from lanebench.bench.workloads.shared.bidirectional import BIDIRECTIONAL
+from lanebench.bench.workloads.shared.devices import plan as devices
 from lanebench.bench.workloads.shared.echo_service import echo_service
 from lanebench.bench.workloads.shared.service import REPLY_SIZE, ServerTime
 from lanebench.native.bindings import ffi, lib
 
 
 def client(post: Post) -> Runner:
+    return _with_buffers(post, _client(post), is_client=True)
+
+
+def server(post: Post) -> Runner:
+    return _with_buffers(post, _server(post), is_client=False)
+
+
+def _with_buffers(post: Post, runner: Runner, is_client: bool) -> Runner:
+    if not devices.uses_torch(case := post.case):
+        return runner
+    from lanebench.bench.workloads.shared.devices.messages import BufferedEnd
+
+    there, back = sizes_of(case) if case.workload == "pingpong" else (case.size_bytes, None)
+    sent_bytes, received_bytes = (there, back) if is_client else (back, there)
+    return BufferedEnd(post, runner, is_client, sent_bytes, received_bytes)
+
+
+def _client(post: Post) -> Runner:
     case = post.case
     if case.workload == "pingpong":
         return Client(post, _EchoScript(*sizes_of(case), max(sizes_of(case))))
@@ -25,7 +44,7 @@ def client(post: Post) -> Runner:
     return Client(post, _EchoScript(case.size_bytes, lib.ACK_BYTES, case.size_bytes, not case.rate))
 
 
-def server(post: Post) -> Runner:
+def _server(post: Post) -> Runner:
     case = post.case
     if case.workload == "pingpong":
         return Server(post, _answering(case))

@@ -2,8 +2,9 @@
 
 from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.passes import Manner
-from lanebench.bench.engine.workload import Input, Spec, Workload
+from lanebench.bench.engine.workload import Input, Spec
 from lanebench.bench.workloads.shared.bidirectional import BIDIRECTIONAL, require_unpaced
+from lanebench.bench.workloads.shared.devices import plan as devices
 from lanebench.bench.workloads.shared.service import REPLY_SIZE, SERVER_TIME, ServerTime
 from lanebench.errors import ConfigurationError
 from lanebench.native.bindings import lib
@@ -22,12 +23,13 @@ def sizes_of(case: Case) -> tuple[int, int]:
 def _fitting_slots(case: Case, size_bytes: int) -> int:
     from lanebench.transports.library import registry  # slow, and --help does without it
 
-    return min(registry.load(lane).slots_for_stream(size_bytes) for lane in case.lanes)
+    slots = min(registry.load(lane).slots_for_stream(size_bytes) for lane in case.lanes)
+    return min(slots, devices.MOST_STREAM_SLOTS) if devices.uses_torch(case) else slots
 
 
-class PingPong(Workload):
+class PingPong(devices.Buffered):
     title = "round trips"
-    settings = (Case.size_bytes, REPLY_SIZE, SERVER_TIME)
+    settings = (Case.size_bytes, REPLY_SIZE, SERVER_TIME, *devices.SETTINGS)
     defaults = {Case.depth: ""}
 
     def settle(self, case: Case, given: Input) -> Case:
@@ -42,7 +44,7 @@ class PingPong(Workload):
         return case.replace(depth=depth, slots=slots)
 
     def describe(self, case: Case) -> Spec:
-        return Spec(
+        spec = Spec(
             message_bytes=max(sizes_of(case)),
             reply_bytes=case.get(REPLY_SIZE),
             marker_bytes=0 if case.size_bytes else 1,
@@ -51,11 +53,13 @@ class PingPong(Workload):
             overlaps=case.depth > 1,
             manners=(Manner.IN_PLACE,),
         )
+        return devices.with_buffers(case, spec)
 
     def is_about_latency(self, case: Case) -> bool:
         return case.depth == case.clients == 1
 
     def check(self, case: Case) -> None:
+        super().check(case)
         if (longest_s := ServerTime.of(case).longest_s * case.clients) >= case.timeout_s:
             raise ConfigurationError(
                 f"with --server-time {case[SERVER_TIME]} a reply can take {longest_s:g} s, and "
@@ -64,11 +68,11 @@ class PingPong(Workload):
             )
 
 
-class Stream(Workload):
+class Stream(devices.Buffered):
     """Under --rate each message is acknowledged, which gives a latency on the client's clock."""
 
     title = "streams"
-    settings = (Case.size_bytes, BIDIRECTIONAL)
+    settings = (Case.size_bytes, BIDIRECTIONAL, *devices.SETTINGS)
     implied_by = (BIDIRECTIONAL,)
 
     def settle(self, case: Case, given: Input) -> Case:
@@ -82,7 +86,7 @@ class Stream(Workload):
         )
 
     def describe(self, case: Case) -> Spec:
-        return Spec(
+        spec = Spec(
             message_bytes=max(case.size_bytes, int(lib.ACK_BYTES)),
             marker_bytes=0 if case.size_bytes else 1,
             wire_bytes=case.size_bytes,
@@ -92,3 +96,4 @@ class Stream(Workload):
             overlaps=True,
             manners=() if case.get(BIDIRECTIONAL) else (Manner.IN_PLACE,),
         )
+        return devices.with_buffers(case, spec)

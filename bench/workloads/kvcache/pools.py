@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING
 
 from lanebench.bench.engine.case import MAX_SIZE_BYTES, Case
 from lanebench.bench.engine.passes import Pass
-from lanebench.bench.workloads.kvcache.settings import FRAGMENT, LINE_BYTES, POOL_SIZE
+from lanebench.bench.workloads.kvcache.settings import FRAGMENT, GATHER, LINE_BYTES, POOL_SIZE
+from lanebench.bench.workloads.shared.devices import plan as devices
+from lanebench.bench.workloads.shared.one_sided import is_one_sided
 from lanebench.bench.workloads.shared.region_ends import DISTRUST, Holding, Statement, make_region
 from lanebench.errors import CorruptError
 from lanebench.native.bindings import ffi, lib, private_memory
@@ -33,26 +35,32 @@ def private_pages(end: str, size_bytes: int) -> memoryview:
 
 
 @functools.cache
-def _region(transport: str, host: str, size_bytes: int) -> "Region":
+def _region(transport: str | None, host: str, size_bytes: int) -> "Region":
     _filled((region := make_region(transport, host, size_bytes, lib.REGION_PUT)).memory)
     return region
+
+
+def page_bytes_of(case: Case) -> int:
+    return -(-case[FRAGMENT] // LINE_BYTES) * LINE_BYTES
 
 
 class Pool:
     """`fields` are those of a `struct kv_pool`."""
 
     def __init__(self, case: Case, memory: memoryview) -> None:
-        page_bytes = -(-case[FRAGMENT] // LINE_BYTES) * LINE_BYTES
+        page_bytes = page_bytes_of(case)
         pages = len(memory) // page_bytes
         # Steps of the golden ratio keep a transfer's fragments furthest apart.
         step = next(n for n in itertools.count(int(pages * 0.618)) if math.gcd(n, pages) == 1)
+        ways = (*devices.SETTINGS, devices.ROUTE, GATHER)
+        own = (str(case.seed), case.transport, case.size_bytes, *map(case.get, ways))
         self.fields = {
             "bytes": ffi.from_buffer(memory),
             "fragment": case[FRAGMENT],
             "page_bytes": page_bytes,
             "pages": pages,
             "step": step,
-            "salt": zlib.crc32(f"{case.seed} {case.transport} {case.size_bytes}".encode()) << 32,
+            "salt": zlib.crc32(" ".join(map(str, filter(None, own))).encode()) << 32,
         }
         self._shifts = itertools.count()
         self.shift()
@@ -67,7 +75,8 @@ class PoolHolding(Holding):
     """The server's pool as a region. Both ends shift once for each pass."""
 
     def __init__(self, case: Case, host: str) -> None:
-        super().__init__(_region(case.transport, host, case[POOL_SIZE]))
+        lane = devices.region_lane(case) if is_one_sided(case) else None
+        super().__init__(_region(lane, host, case[POOL_SIZE]))
         self._pool, self._most_bytes = Pool(case, self.region.memory), case.size_bytes
 
     def verify(self, plan: Pass, statements: Sequence[Statement]) -> None:

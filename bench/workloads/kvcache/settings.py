@@ -1,7 +1,7 @@
 """The settings of `kvcache`: how large a token's cache is, and how it lies in memory."""
 
 from lanebench.bench.engine.case import MAX_SIZE_BYTES
-from lanebench.settings import COUNT, SIZE, Role, Setting
+from lanebench.settings import COUNT, SIZE, Role, Setting, choice
 from lanebench.units import GIB, MIB
 
 LINE_BYTES = 64
@@ -21,4 +21,8 @@ POOL_SIZE = Setting[int | None](
     "pool_size", SIZE, "For kvcache: the pages at each end. [4 × the L3 cache; 256MiB at least]",
     limits=(MIB, 1024 * GIB), role=Role.CASE | Role.DERIVED, key="pool_size_bytes",
     label="pool {}")
+GATHER = Setting[str | None](
+    "gather", choice("yes", "no"),
+    "For kvcache with --buffers: gather a transfer's fragments on the device first. [yes,no]",
+    "yes,no", label=lambda yes: "gathered" if yes == "yes" else "per fragment")
 # fmt: on

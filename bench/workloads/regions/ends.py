@@ -10,6 +10,7 @@ from lanebench.bench.engine.worker.scripts import Work
 from lanebench.bench.workloads.regions.both_ways import MutualEnd
 from lanebench.bench.workloads.regions.workload import buffer_bytes, region_bytes, stride
 from lanebench.bench.workloads.shared.bidirectional import BIDIRECTIONAL
+from lanebench.bench.workloads.shared.devices import plan as devices
 from lanebench.bench.workloads.shared.region_ends import (
     DISTRUST,
     Holding,
@@ -29,12 +30,20 @@ _WORD_VALUES = 2**64
 def client(post: Post) -> Runner:
     if post.case.get(BIDIRECTIONAL):
         return MutualEnd(post, _script(post), _holding(post), is_client=True)
+    if devices.uses_torch(post.case):
+        from lanebench.bench.workloads.shared.devices import regions
+
+        return regions.Client(post, _script(post), tagged=True)
     return RegionClient(post, _script(post))
 
 
 def server(post: Post) -> Runner:
     if post.case.get(BIDIRECTIONAL):
         return MutualEnd(post, _script(post), _holding(post), is_client=False)
+    if devices.uses_torch(post.case):
+        from lanebench.bench.workloads.shared.devices import regions
+
+        return regions.owner(post, _holding(post))
     return RegionOwner(post, _holding(post))
 
 
@@ -45,7 +54,7 @@ def _script(post: Post) -> RegionScript:
 
 def _holding(post: Post) -> Holding:
     op, holding = _KINDS[post.case.workload]
-    region = make_region(post.case.transport, post.host, region_bytes(post.case), op)
+    region = make_region(devices.region_lane(post.case), post.host, region_bytes(post.case), op)
     return holding(region, post.case)
 
 

@@ -7,6 +7,7 @@ from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.plan import needs
 from lanebench.bench.engine.workload import Input, Spec, Workload
 from lanebench.bench.workloads.shared.bidirectional import BIDIRECTIONAL, require_unpaced
+from lanebench.bench.workloads.shared.devices import plan as devices
 from lanebench.bench.workloads.shared.one_sided import require_regions, without_messages
 from lanebench.errors import InapplicableError, UsageError
 from lanebench.native.bindings import lib
@@ -51,8 +52,11 @@ class _OneSided(Workload):
         require_regions(case)
 
 
-class _Transfer(_OneSided):
-    settings = (Case.size_bytes, BIDIRECTIONAL)
+class _Transfer(devices.Buffered, _OneSided):
+    settings = (Case.size_bytes, BIDIRECTIONAL, *devices.SETTINGS)
+
+    def routes(self, case: Case) -> list[str]:
+        return devices.routes_of(case, one_sided=True)
 
     def settle(self, case: Case, given: Input) -> Case:
         require_unpaced(case)
@@ -64,7 +68,7 @@ class _Transfer(_OneSided):
         return super().settle(case, given).replace(bidirectional=case.get(BIDIRECTIONAL) or None)
 
     def describe(self, case: Case) -> Spec:
-        spec = super().describe(case)
+        spec = devices.with_buffers(case, super().describe(case))
         if not case.get(BIDIRECTIONAL):
             return spec
         each_bytes = spec.client_bytes + spec.server_bytes
@@ -72,6 +76,7 @@ class _Transfer(_OneSided):
         return replace(spec, client_bytes=each_bytes, server_bytes=each_bytes, unsplit=unsplit)
 
     def check(self, case: Case) -> None:
+        require_regions(case)
         super().check(case)
         if case.get(BIDIRECTIONAL) and not needs.capabilities(case.transport).mutual_regions:
             raise InapplicableError(

@@ -18,6 +18,7 @@ from lanebench.bench.engine.worker.runners import Connection, Post, Runner, wron
 from lanebench.bench.engine.worker.scripts import Script, Storage
 from lanebench.native.bindings import ffi, lib, private_memory
 from lanebench.transports.interface import instruments
+from lanebench.transports.interface.channel import Channel
 from lanebench.transports.interface.region import Operation, Region
 from lanebench.transports.interface.transport import Options
 from lanebench.transports.library import registry
@@ -80,8 +81,11 @@ class Holding:
         """Raise unless the region shows what the clients say that they did."""
 
 
-def make_region(transport: str, host: str, size_bytes: int, op: int) -> Region:
-    """A region that gives clients the right to that one operation."""
+def make_region(transport: str | None, host: str, size_bytes: int, op: int) -> Region:
+    """A region that gives clients the right to that one operation. With no transport it is
+    private memory, which no lane is going to offer."""
+    if not transport:
+        return Region(private_memory(size_bytes), Operation(op))
     return registry.load(transport).make_region(size_bytes, Operation(op), host)
 
 
@@ -100,8 +104,11 @@ class RegionClient(Client):
         #: The ordinary channel, beside the one for orders.
         self.channel = connections[0].channel
         super().attach(
-            [replace(each, channel=instruments.orders_of(each.channel)) for each in connections]
+            [replace(each, channel=self.orders_beside(each.channel)) for each in connections]
         )
+
+    def orders_beside(self, channel: Channel) -> Channel:
+        return instruments.orders_of(channel)
 
     def meet(self, marker: bytes = b"") -> None:
         self._opener.meet()
@@ -132,14 +139,14 @@ class RegionOwner(Runner):
         for channel in self.channels:
             channel.send(b"")
         cpu_start_ns = time.process_time_ns()
-        messages = self._await_statements()
+        messages = self.await_statements()
         cpu_ns = time.process_time_ns() - cpu_start_ns
         statements = [Statement.read(message, self.case) for message in messages]
         self._holding.verify(plan, statements)
         requests = sum(each.end - each.first for each in statements)
         return Turn([], [Measurement(requests=requests, cpu_ns=cpu_ns)])
 
-    def _await_statements(self) -> list[bytes]:
+    def await_statements(self) -> list[bytes]:
         """On all channels at once, since an engine may serve its client only during a wait."""
         waiting, messages = list(self.channels), list[bytes]()
         while waiting:

@@ -57,7 +57,8 @@ def test_every_round_trip_is_in_the_histogram_and_a_stream_has_no_latency(every_
 def test_what_is_unseen_is_null_with_a_reason(every_kind):
     for result in every_kind:
         unseen = {name for name, time_ns in result["stages_ns"].items() if time_ns is None}
-        assert unseen == {"wire", "serve", "codec", *["queue"] * (result["workload"] == "stream")}
+        queue = ["queue"] * (result["workload"] == "stream")
+        assert unseen == {"wire", "serve", "codec", "device", *queue}
         assert unseen <= result["stage_notes"].keys()
         assert bool(result["savings"]) == (result["transport"] != "tcp")
 

@@ -2,6 +2,7 @@
 
 import base64
 import ctypes
+import dataclasses
 import functools
 import importlib
 import importlib.metadata
@@ -10,7 +11,7 @@ import os
 import secrets
 import tempfile
 from contextlib import ExitStack, suppress
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from lanebench.transports import plugin
 from lanebench.transports.engines.nixl.owner import OwnerLink
@@ -48,11 +49,22 @@ def _ucx_errors() -> str:
     return f" ({errors[-1].strip()})" if errors else ""
 
 
+class _Place(NamedTuple):
+    """Where an end's registered memory lies."""
+
+    address: int
+    gpu: int | None
+
+    @property
+    def kind(self) -> str:
+        return "DRAM" if self.gpu is None else "VRAM"
+
+
 class _Agent:
     """An agent with one registered buffer. It has no progress thread, because NIXL's spins for
     as long as it lives, and would take the CPU from the cases that take turns with this one."""
 
-    def __init__(self, address: str, memory: memoryview) -> None:
+    def __init__(self, address: str, memory: memoryview, gpu: int | None) -> None:
         defaults = {
             "NIXL_LOG_LEVEL": "WARN",
             "UCX_PROTO_INFO": "y",
@@ -66,12 +78,12 @@ class _Agent:
         }
         with host.starting(**defaults):
             nixl = importlib.import_module(_package())
-            self.address, self.size_bytes = plugin.address_of(memory), len(memory)
+            self.place, self.size_bytes = _Place(plugin.address_of(memory), gpu), len(memory)
             try:
                 config = nixl.nixl_agent_config(enable_prog_thread=False)
                 self.nixl: Any = nixl.nixl_agent(f"lanebench-{secrets.token_hex(8)}", config)
-                whole = [(self.address, self.size_bytes, 0, "")]
-                self._registered = self.nixl.register_memory(whole, "DRAM")
+                whole = [(self.place.address, self.size_bytes, gpu or 0, "")]
+                self._registered = self.nixl.register_memory(whole, self.place.kind)
             except Exception as error:
                 raise plugin.ConfigurationError(
                     f"NIXL does not start: {error}{_ucx_errors()}.",
@@ -94,12 +106,13 @@ class _Orders(plugin.RegionLink):
 
     def __init__(self, wire: plugin.Wire, options: plugin.Options, path_check: PathCheck) -> None:
         assert options.region_buffer is not None
-        self._agent = _Agent(plugin.local_host(wire.socket), options.region_buffer)
+        address = plugin.local_host(wire.socket)
+        self._agent = _Agent(address, options.region_buffer, options.region_buffer_gpu)
         description = wire.recv(options.timeout_s)
         super().__init__(wire, description, options)
         self._nixl, self._path_check = self._agent.nixl, path_check
         self._owner = self._nixl.add_remote_agent(base64.b64decode(description["metadata"]))
-        self._far, self._far_bytes = description["address"], description["region_bytes"]
+        self._far, self._far_bytes = _Place(*description["place"]), description["region_bytes"]
         self._requests: dict[object, Any] = {}
         self._pages: dict[int, tuple[Any, Any]] = {}
         self._operation, self._longest_bytes, self._moved_bytes = plugin.Operation.GET, 0, 0
@@ -151,22 +164,22 @@ class _Orders(plugin.RegionLink):
             if not rest.any() and (pages := self._pages_of(size_bytes)):
                 far, near, _ = np.ascontiguousarray(numbers.T, np.int32)
                 return self._nixl.make_prepped_xfer(name, pages[0], near, pages[1], far)
-        ours = self._descriptors(self._agent.address, rows[:, 1], rows[:, 2])
+        ours = self._descriptors(self._agent.place, rows[:, 1], rows[:, 2])
         theirs = self._descriptors(self._far, rows[:, 0], rows[:, 2])
         return self._nixl.initialize_xfer(name, ours, theirs, self._owner)
 
-    def _descriptors(self, base: int, offsets: Any, sizes: Any) -> Any:
+    def _descriptors(self, base: _Place, offsets: Any, sizes: Any) -> Any:
         import numpy as np
 
         rows = np.zeros((len(offsets), 3), np.uint64)
-        rows[:, 0], rows[:, 1] = offsets + np.uint64(base), sizes
-        return self._nixl.get_xfer_descs(rows, "DRAM")
+        rows[:, 0], rows[:, 1], rows[:, 2] = offsets + np.uint64(base.address), sizes, base.gpu or 0
+        return self._nixl.get_xfer_descs(rows, base.kind)
 
     def _pages_of(self, page_bytes: int) -> tuple[Any, Any] | None:
         """This end's buffer and the region, each as a prepared list of all its pages."""
         import numpy as np
 
-        def prepare(agent: str, base: int, size_bytes: int) -> Any:
+        def prepare(agent: str, base: _Place, size_bytes: int) -> Any:
             offsets = np.arange(size_bytes // page_bytes, dtype=np.uint64) * np.uint64(page_bytes)
             return self._nixl.prep_xfer_dlist(agent, self._descriptors(base, offsets, page_bytes))
 
@@ -174,7 +187,7 @@ class _Orders(plugin.RegionLink):
         affordable = pages <= _MOST_PAGES and len(self._pages) < _MOST_PAGE_SIZES
         if page_bytes not in self._pages and affordable:
             self._pages[page_bytes] = (
-                prepare("NIXL_INIT_AGENT", self._agent.address, self._agent.size_bytes),
+                prepare("NIXL_INIT_AGENT", self._agent.place, self._agent.size_bytes),
                 prepare(self._owner, self._far, self._far_bytes),
             )
         return self._pages.get(page_bytes)
@@ -198,9 +211,15 @@ class _Orders(plugin.RegionLink):
 class Nixl(PackageTransport):
     protocol = "lanebench nixl 1"
     name = "nixl"
+    capabilities = dataclasses.replace(PackageTransport.capabilities, device_memory=True)
 
     def check(self, options: plugin.Options) -> None:
         _package()
+
+    def adopt_region(
+        self, memory: memoryview, gpu: int | None, rights: plugin.Operation, host: str
+    ) -> plugin.Region:
+        return plugin.Region(memory, rights, gpu)
 
     def open(
         self, wire: plugin.Wire, options: plugin.Options, listening: bool, peer_sleeps: bool
@@ -209,9 +228,9 @@ class Nixl(PackageTransport):
         if not (region := options.region):
             orders = plugin.LinkChannel(_Orders(wire, options, path_check), options)
             return plugin.with_region(plugin.wire_channel(wire, options), orders)
-        agent = _Agent(plugin.local_host(wire.socket), region.memory)
+        agent = _Agent(plugin.local_host(wire.socket), region.memory, region.gpu)
         metadata = base64.b64encode(agent.nixl.get_agent_metadata()).decode()
-        place = {"metadata": metadata, "address": agent.address}
+        place = {"metadata": metadata, "place": agent.place}
         wire.send(region.description() | place, options.timeout_s)
         resources = ExitStack()
         resources.callback(agent.close)

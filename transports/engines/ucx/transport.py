@@ -2,6 +2,7 @@
 
 import base64
 import ctypes
+import dataclasses
 import functools
 import os
 import re
@@ -24,7 +25,7 @@ _DESCRIPTION_BYTES = 1 << 18
 def _library() -> ctypes.CDLL:
     code = connection.load(Path(__file__).parent, "ucx", _REMEDY)
     code.ucx_version.restype = code.ucx_status.restype = ctypes.c_char_p
-    code.ucx_region_is_mapped.restype = ctypes.c_bool
+    code.ucx_region_is_mapped.restype = code.ucx_knows_cuda.restype = ctypes.c_bool
     return code
 
 
@@ -53,21 +54,41 @@ class _Allocation(ctypes.Structure):
     _fields_ = [(name, ctypes.c_uint64) for name in ("memory", "address", "key", "key_bytes")]
 
 
+def _require_reach(context: ctypes.c_void_p, gpu: int | None) -> None:
+    """A UCX that does not know CUDA would take a GPU's memory for the host's, and crash."""
+    if gpu is not None and not _library().ucx_knows_cuda(context):
+        raise plugin.UnavailableError(
+            "this UCX cannot use a GPU's memory.",
+            "Install one that is built with CUDA, and leave cuda_copy in UCX_TLS.",
+        )
+
+
 class _Region(plugin.Region):
-    def __init__(self, size_bytes: int, rights: plugin.Operation, address: str) -> None:
+    """UCX allocates its memory, unless it is given some."""
+
+    def __init__(
+        self,
+        size_bytes: int,
+        rights: plugin.Operation,
+        address: str,
+        given: memoryview | None = None,
+        gpu: int | None = None,
+    ) -> None:
         code, made, self.context = _library(), _Allocation(), _context_for(address)
-        wanted = ctypes.c_size_t(size_bytes or 1)
-        if status := code.ucx_allocate(self.context, wanted, ctypes.byref(made)):
+        _require_reach(self.context, gpu)
+        start, wanted = given and connection.pointer(given), ctypes.c_size_t(size_bytes or 1)
+        if status := code.ucx_make_region(self.context, start, wanted, ctypes.byref(made)):
             raise plugin.OutOfMemoryError(
                 f"UCX cannot allocate a region of {size_bytes:,} bytes: {_status(status)}.",
                 "Make the workload smaller, or raise memlock (ulimit -l unlimited).",
             )
         memory = (ctypes.c_char * size_bytes).from_address(made.address)
         weakref.finalize(memory, code.ucx_free, self.context, ctypes.byref(made)).atexit = False
-        ctypes.memset(memory, 0, size_bytes)
+        if not given:
+            ctypes.memset(memory, 0, size_bytes)
         key = base64.b64encode(ctypes.string_at(made.key, made.key_bytes)).decode()
         self.place = {"address": made.address, "key": key}
-        super().__init__(memoryview(memory).cast("B"), rights)
+        super().__init__(memoryview(memory).cast("B"), rights, gpu)
 
 
 class _Connection(connection.Connection):
@@ -84,6 +105,7 @@ class _Connection(connection.Connection):
     def open_engine(self, name: "ctypes.Array[ctypes.c_char]") -> int:
         region, address = self.options.region, plugin.local_host(self.wire.socket)
         context = region.context if isinstance(region, _Region) else _context_for(address)
+        _require_reach(context, self.options.region_buffer_gpu)
         slots, room = connection.extent(self.slots), ctypes.c_size_t(len(name))
         # Without this, an endpoint that handles errors uses TCP even on one host. UCX warns of it
         # on standard output if the user has ruled shared memory out.
@@ -121,7 +143,7 @@ class _Connection(connection.Connection):
 
 class Ucx(plugin.MeetingTransport):
     protocol = "lanebench ucx 1"
-    capabilities = connection.CAPABILITIES
+    capabilities = dataclasses.replace(connection.CAPABILITIES, device_memory=True)
 
     def check(self, options: plugin.Options) -> None:
         _library()
@@ -134,6 +156,11 @@ class Ucx(plugin.MeetingTransport):
 
     def make_region(self, size_bytes: int, rights: plugin.Operation, host: str) -> plugin.Region:
         return _Region(size_bytes, rights, host)
+
+    def adopt_region(
+        self, memory: memoryview, gpu: int | None, rights: plugin.Operation, host: str
+    ) -> plugin.Region:
+        return _Region(len(memory), rights, host, memory, gpu)
 
     def open(
         self, wire: plugin.Wire, options: plugin.Options, listening: bool, peer_sleeps: bool

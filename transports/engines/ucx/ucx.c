@@ -219,13 +219,21 @@ struct ucx_region {
     size_t key_size;
 };
 
-LB_EXPORT int ucx_allocate(ucp_context_h context, size_t size, struct ucx_region *region) {
+LB_EXPORT bool ucx_knows_cuda(ucp_context_h context) {
+    ucp_context_attr_t attributes = {.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES};
+    return ucp_context_query(context, &attributes) == UCS_OK &&
+           attributes.memory_types >> UCS_MEMORY_TYPE_CUDA & 1;
+}
+
+/* Makes a region of the memory at `address`, which may be a device's, or of new memory if null. */
+LB_EXPORT int ucx_make_region(ucp_context_h context, void *address, size_t size,
+                              struct ucx_region *region) {
     ucp_mem_attr_t attributes = {.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS};
-    ucs_status_t status = map(context, NULL, size, &region->memory)
+    ucs_status_t status = map(context, address, size, &region->memory)
                               ?: ucp_mem_query(region->memory, &attributes)
                               ?: ucp_rkey_pack(context, region->memory, &region->key,
                                                &region->key_size);
-    region->address = attributes.address;
+    region->address = address ?: attributes.address;
     return status;
 }
 
