@@ -232,7 +232,8 @@ METHOD(endpoint_recv_array) {
     struct copy copy = {0};
     PyObject *array = NULL;
     char *front = NULL;
-    result = is_too_long(&call, call.size) ? TOO_LONG : copy_array(self, &call, &front, &copy, &array);
+    if (!(result = admit_copy(&call)))
+        result = copy_array(self, &call, &front, &copy, &array);
     result = end_copy(self, &call, result, copy);
     PyMem_Free(front);
     if (!result)

@@ -46,9 +46,8 @@ METHOD(endpoint_recv) {
     if (result)
         return fail(self, result, &call);
     PyObject *message = NULL;
-    if (is_too_long(&call, call.size))
-        result = TOO_LONG;
-    else if (!(message = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)call.size)))
+    result = admit_copy(&call);
+    if (!result && !(message = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)call.size)))
         result = RAISED;
     char *to = message ? PyBytes_AS_STRING(message) : NULL;
     if (!result)

@@ -70,6 +70,9 @@ static void put_back(Endpoint *self, struct call *call, struct copy copy) {
 /* Python drops what a call returns if a handler raises just after it. So the last thing that a
  * receive does is to run the handlers itself, while it can still put the message back. */
 int end_copy(Endpoint *self, struct call *call, int result, struct copy copy) {
+    /* A close does not wait for a copy that Python makes, and lets a publisher reuse the block. */
+    if (!result && unlikely(call->block))
+        result = standing(self);
     /* To put a long message back would take another long copy. */
     if (!result && unlikely(call->size >= POOL_LEAST_BYTES) && answer_signals())
         result = RAISED;

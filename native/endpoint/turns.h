@@ -41,4 +41,11 @@ LB_INLINE bool is_too_long(const struct call *call, size_t size) {
     return unlikely(size > LOOP_COPY_BYTES) && call->at_once;
 }
 
+/* Whether the call may now copy its message into new memory. Gives LB_OK, or why it may not. */
+LB_INLINE int admit_copy(const struct call *call) {
+    if (likely(call->size <= LOOP_COPY_BYTES))
+        return LB_OK;
+    return call->at_once ? TOO_LONG : host_has(call->size) ? LB_OK : CARRIER_NO_MEMORY;
+}
+
 #endif

@@ -167,12 +167,15 @@ static PyObject *loan_exit(Loan *loan, PyObject *const *args, Py_ssize_t count) 
     loan->memory = NULL;
     call.deadline_ns = 0;
     int result = hold_signals_for(self, &call);
-    if (result || (call.direction == SENDING && count && args[0] != Py_None))
+    if (result || (call.direction == SENDING && count && args[0] != Py_None)) {
+        if (memory) /* the program may have kept an array over the message that it abandons */
+            block_mark_viewed(memory->block);
         give_turn(self, &call);
-    else if (call.direction == SENDING)
+    } else if (call.direction == SENDING) {
         result = send_what_was_written(self, &call, memory);
-    else
+    } else {
         end_receive(self, &call);
+    }
     Py_XDECREF(memory);
     return result ? fail(self, result, &call) : Py_NewRef(Py_None);
 }

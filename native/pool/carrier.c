@@ -293,6 +293,9 @@ void carrier_close(struct carrier *carrier, bool ours) {
             block_disown(carrier->first);
         carrier_drop_first(carrier);
     }
+    /* An array that the program keeps holds the whole file open, with the unread messages in it. */
+    if (ours && carrier->read[IN_SENDERS_POOL])
+        pool_vacate(carrier->read[IN_SENDERS_POOL], SEAT_PEER);
     for (int route = 0; route < ROUTES; route++) {
         pool_close(carrier->written[route]);
         pool_close(carrier->read[route]);

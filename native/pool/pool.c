@@ -323,12 +323,21 @@ void pool_close(struct pool *pool) {
     pthread_mutex_unlock(&lock);
 }
 
+/* A reader that was killed just after it let go of a block never gave that block's memory back. So
+ * this trims every block of the classes in use, but for those that our own janitor looks after. */
 void pool_vacate(struct pool *pool, unsigned seat) {
-    for (uint32_t index = 0; index < BLOCKS; index++)
-        if (is_held_by(&pool->holders[index], seat)) {
+    for (uint32_t index = 0; index < BLOCKS; index++) {
+        pthread_mutex_lock(&lock);
+        struct block **entries = pool->mapped[index / POOL_BLOCKS_PER_CLASS];
+        const struct block *block = entries ? entries[index % POOL_BLOCKS_PER_CLASS] : NULL;
+        bool in_use = block && block->references && block->seat == seat;
+        bool abandoned = !in_use && is_held_by(&pool->holders[index], seat);
+        pthread_mutex_unlock(&lock);
+        if (abandoned)
             let_go(&pool->holders[index], seat);
+        if (abandoned || (entries && !block))
             trim(pool, index);
-        }
+    }
 }
 
 /* Blocks. */
@@ -348,7 +357,7 @@ static size_t figure_in(const char *path, const char *label, size_t otherwise) {
 
 /* To touch more memory than the host or the container has gets some process killed, so it is better
  * to refuse. Only a container sees a limit at the root of the cgroups. */
-static bool host_has(size_t bytes) {
+bool host_has(size_t bytes) {
     if (bytes < CHECKED_BYTES)
         return true;
     size_t used = figure_in("/sys/fs/cgroup/memory.stat", "anon ", 0) +

@@ -59,8 +59,11 @@ struct pool *pool_retain(struct pool *pool);
 /* A writer takes back the blocks of a reader that has left, so this first replaces the blocks of a
  * shared pool that still have views by private copies at the same addresses. */
 void pool_close(struct pool *pool);
-/* For the writer: takes back all that a reader held. */
+/* Takes back all that a reader that is leaving held, but for what this process is using there. */
 void pool_vacate(struct pool *pool, unsigned seat);
+
+/* Whether the host and the container have this much more memory. A small amount is not checked. */
+bool host_has(size_t bytes);
 
 /* Returns a block with one reference, or null if memory is short. It lies in `pool` if that is not
  * null, the message is long enough and the pool has a free block. Otherwise it is private. */

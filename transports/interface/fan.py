@@ -39,7 +39,7 @@ class Fan(Link):
         self.laggards: list[Reader] = []
         #: If set, this is published in place of the message that was reserved.
         self.substitute: _endpoint.Memory | None = None
-        self._reserved: tuple[_endpoint.Memory, list[Reader]] | None = None
+        self._reserved: _endpoint.Memory | None = None
         for channel in channels:
             self.add(channel)
 
@@ -64,17 +64,18 @@ class Fan(Link):
             self._reserved = None  # which frees the block of a message that was abandoned
             if (memory := self.pool.take(size)) is None:
                 raise no_memory_error(size, sending=True)
-            self._reserved = memory, self.readers
+            self._reserved = memory
             return memory.lend()
 
     def publish(self, size: int) -> None:
         with self.lock:
             assert self._reserved
-            (memory, readers), self._reserved = self._reserved, None
+            memory, self._reserved = self._reserved, None
             if not self.pool.settle(memory):
                 raise no_memory_error(size, sending=True)
             message = self.substitute or memory
-            for reader in readers:
+            # Only a reader that has joined since the reservation can lack room, and not for long.
+            for reader in self.readers:
                 try:
                     if reader.channel.send(message, _endpoint.AT_ONCE) is NotImplemented:  # type: ignore[func-returns-value]
                         reader.channel.send(message)

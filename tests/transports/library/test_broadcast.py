@@ -17,6 +17,7 @@ from support import until
 
 import lanebench
 from lanebench import errors
+from lanebench.transports.interface import arrays as array_format
 from lanebench.transports.interface.instruments import writer_for
 from lanebench.units import KIB, MIB
 
@@ -90,6 +91,48 @@ def test_a_dead_readers_blocks_are_freed_while_the_writer_is_idle():
             assert stuck.stdout.readline() == "holding\n"
             assert pool_bytes() >= 24 * MIB
         until(lambda: pool_bytes() < MIB)
+
+
+def test_so_is_a_block_that_a_reader_let_go_of_just_before_it_was_killed():
+    source = """
+import os, sys, time, lanebench
+reader = lanebench.subscribe(sys.argv[1])
+print(flush=True)
+lanebench.wait([reader])
+time.sleep(1)  # The writer has stopped looking after the block by now.
+reader.recv()
+os._exit(0)
+"""
+    pool_bytes = pool_meter()
+    with broadcast(0) as (writer, _), program(source, writer.url) as (reader, _):
+        writer.send(bytes(8 * MIB))
+        assert reader.wait(60) == 0
+        until(lambda: pool_bytes() < MIB)
+
+
+@pytest.mark.parametrize("scheme", ["shm", "tcp"])
+def test_a_reader_that_joins_while_a_message_is_written_in_place_gets_it(scheme):
+    with broadcast(0, scheme, slots=1) as (writer, _):
+        with writer.reserve(5) as view:
+            reader = lanebench.subscribe(writer.url)
+            view[:] = b"first"
+        with reader:
+            assert reader.recv() == b"first"
+
+
+def test_arrays_whose_block_is_taken_back_while_they_are_copied_are_not_returned(monkeypatch):
+    def close_meanwhile(message, read=array_format.arrays_in):
+        found = read(message)
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(reader.close).result()
+        until(lambda: writer.readers == 0)
+        return found
+
+    with broadcast(1) as (writer, [reader]):
+        writer.send_arrays({"step": np.ones(10_000)})
+        monkeypatch.setattr(array_format, "arrays_in", close_meanwhile)
+        with pytest.raises(ValueError, match="channel is closed"):
+            reader.recv_arrays()
 
 
 def test_an_array_outlives_its_subscription_though_the_writer_takes_the_block_back():

@@ -198,6 +198,59 @@ with lanebench.listen("null://limited") as listener, lanebench.connect(listener.
     assert subprocess.check_output(command, text=True, timeout=100).split() == ["room", "oom"]
 
 
+def test_a_copy_that_would_take_the_receiver_over_its_limit_is_refused_and_can_be_tried_again():
+    source = """
+import concurrent.futures, pathlib, lanebench, numpy
+with lanebench.listen("shm://" + __import__("os").urandom(6).hex()) as listener:
+    accepted = concurrent.futures.ThreadPoolExecutor().submit(listener.accept)
+    client, server = lanebench.connect(listener.url), accepted.result()
+client.send_array(numpy.zeros(64 << 20, "u1"))
+limit = pathlib.Path("/sys/fs/cgroup/memory.max")
+limit.write_text("1")
+for receive in (server.recv, server.recv_array):
+    try:
+        receive()
+    except MemoryError as error:
+        print(error.status)
+limit.write_text("max")
+print(server.recv_array().size >> 20)
+"""
+    command = with_own_mounts("mount -t tmpfs tmpfs /sys/fs/cgroup", sys.executable, "-c", source)
+    assert subprocess.check_output(command, text=True, timeout=100).split() == ["oom", "oom", "64"]
+
+
+def test_an_array_that_outlives_its_channel_keeps_no_unread_message_in_memory():
+    pool_bytes = pool_meter()
+    with pair(fresh("shm")) as (client, server):
+        client.send_array(np.ones(2 * MIB, np.uint8))
+        client.send(bytes(20 * MIB))
+        with server.receive_array() as kept:
+            pass
+    until(lambda: pool_bytes() < 4 * MIB)
+    assert kept.all()
+
+
+def test_what_a_child_keeps_of_an_abandoned_reservation_cannot_change_a_later_message():
+    with pair(fresh("shm")) as (client, server):
+        with contextlib.suppress(KeyError), client.reserve(2 * MIB) as view:
+            kept = np.frombuffer(view, np.uint8)
+            raise KeyError
+        heard, told = os.pipe()
+        if not (child := os.fork()):
+            os.close(told)
+            os.read(heard, 1)
+            kept[:] = 9
+            os._exit(0)
+        del kept
+        try:
+            client.send(b"\2" * 2 * MIB)
+        finally:
+            os.close(heard)
+            os.close(told)
+            os.waitpid(child, 0)
+        assert set(server.recv()) == {2}
+
+
 def test_a_receiver_that_is_short_of_address_space_can_try_again():
     source = """
 import resource, sys, lanebench, psutil
