@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "core/order.h"
@@ -210,8 +211,9 @@ static void make_private(struct block *block) {
     char *copy = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (copy != MAP_FAILED)
         memcpy(copy, block->data, block->size);
+    /* UCX replaces the C library's mremap by one that, in some releases, ignores the new address. */
     if (copy == MAP_FAILED ||
-        mremap(copy, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, block->data) == MAP_FAILED) {
+        syscall(SYS_mremap, copy, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, block->data) < 0) {
         if (copy != MAP_FAILED)
             munmap(copy, bytes);
         block->disowned = true;

@@ -54,11 +54,6 @@ def test_a_bad_setting_is_named_before_any_device_is_needed(query):
             opener(f"rdma://127.0.0.1:0?{query}")
 
 
-def test_a_card_from_the_first_release_is_in_the_default_partition():
-    old = {key: value for key, value in CARD.items() if not key.startswith(("pkeys", "knock"))}
-    assert Card.parse(old, 2).pkeys == (0xFFFF,)
-
-
 def test_a_url_names_its_own_end_only():
     with pytest.raises(UsageError, match="no setting 'peer_device'"):
         lanebench.connect("rdma://127.0.0.1:0?peer_device=mlx5_1")

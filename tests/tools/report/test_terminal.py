@@ -45,7 +45,7 @@ def test_near_sizes_have_their_own_rows(shown):
 def test_every_stage_and_a_long_name_still_fit(shown):
     keys = {"stages_ns": dict.fromkeys(STAGES, 12345), "below_resolution": ["slot"]}
     text = shown([made.result(**keys), made.result(transport="x" * 130, **keys)])
-    assert "queue slot sync copy wire serve codec split" in text
+    assert "queue slot sync copy wire serve codec device split" in text
     assert "12.3 µs*" in text and shown([made.result(transport="x" * 130, **keys)], details=False)
     assert "* Cannot be told from zero" in text
 

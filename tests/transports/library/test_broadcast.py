@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from engine_support import require_engines
 from library_support import fresh, pair, pool_meter, program
 from support import until
 
@@ -145,6 +146,27 @@ def test_an_array_outlives_its_subscription_though_the_writer_takes_the_block_ba
             assert set(staying.recv_array()) == {fill}
             writer.send_array(np.full(10_000, fill + 1))
         assert set(kept) == {1}
+
+
+def test_also_in_a_program_in_which_ucx_has_hooked_the_memory_calls():
+    require_engines("ucx")
+    source = """
+import concurrent.futures, lanebench, numpy
+with lanebench.listen("ucx://127.0.0.1:0") as listener:
+    accepted = concurrent.futures.ThreadPoolExecutor().submit(listener.accept)
+    lanebench.connect(listener.url).close()
+    accepted.result().close()
+with lanebench.publish("shm://" + __import__("os").urandom(6).hex()) as writer:
+    with lanebench.subscribe(writer.url) as reader:
+        writer.send_array(numpy.full(10_000, 1))
+        with reader.receive_array() as kept:
+            pass
+    with lanebench.subscribe(writer.url):
+        assert writer.readers == 1
+        writer.send_array(numpy.full(10_000, 2))
+        print(*set(kept))
+"""
+    assert subprocess.check_output([sys.executable, "-c", source], text=True, timeout=100) == "1\n"
 
 
 def test_what_a_writer_keeps_of_a_reservation_cannot_change_the_message():

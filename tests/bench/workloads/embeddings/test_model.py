@@ -89,7 +89,7 @@ def test_training_through_a_lane_matches_embedding_bags(start, settings):
     held = list(zip(server.store.stores, trainer.shape.groups, strict=True))
     firsts = [table_in(*each).copy() for each in held]
     loss, tables = with_embedding_bags(trainer, 20, stale="prefetch" in settings)
-    assert play(trainer, server, Manner.HEADLINE, 20).model.loss == pytest.approx(loss, 1e-5)
+    assert play(trainer, server, Manner.HEADLINE, 20).facts["loss"] == pytest.approx(loss, 1e-5)
     for each, first, learnt in zip(held, firsts, tables, strict=True):
         assert np.abs(learnt - first).max() > 1e-5
         np.testing.assert_allclose(table_in(*each), learnt, atol=1e-7)
@@ -129,7 +129,8 @@ def test_the_loss_after_ten_steps_is_torchrecs(start, settings):
     ours, server = start(**settings)
     theirs, keeper = start(**settings, store="torchrec")
     losses = [
-        play(*ends, Manner.HEADLINE, 10).model.loss for ends in ((ours, server), (theirs, keeper))
+        play(*ends, Manner.HEADLINE, 10).facts["loss"]
+        for ends in ((ours, server), (theirs, keeper))
     ]
     assert losses[0] == pytest.approx(losses[1], abs=2**-22)
     # The loss hardly depends on so few updates, so the tables are compared too.

@@ -66,7 +66,7 @@ def test_two_clients_share_the_servers_pool(trace):
 def test_the_command_says_what_joining_gains_and_what_it_assumes(trace, tmp_path):
     given = {"bytes_per_token": 512, "fragment": "1KiB", "coalesce": "off,64KiB"}
     settings = QUICK | SMALL | given | {"trace": trace, "transport": "shm,uds"}
-    done = lanebench("run", *flags(**settings), "--out", out := tmp_path / "run")
+    done = lanebench("run", *flags(**settings), "--details", "--out", out := tmp_path / "run")
     text = " ".join(done.stdout.split())
     for lane in ("shm one-sided", "uds rpc"):
         assert f"{lane} with 1 KiB fragments joined to 64 KiB carries" in text
