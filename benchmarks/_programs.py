@@ -6,6 +6,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from lanebench.errors import LanebenchError, UnavailableError
 
@@ -68,3 +69,10 @@ def client_output(
     if done.returncode:
         raise LanebenchError(f"`{' '.join(client)}` failed: {done.stderr}", "Run it by hand.")
     return done.stdout
+
+
+def beside_library(package: str, name: str, debian: str) -> str:
+    """The program that comes with the release of a library that its lane is compiled against."""
+    ask = ["pkg-config", "--variable=prefix", package]
+    prefix = subprocess.run(ask, capture_output=True, text=True, timeout=60).stdout.strip()
+    return find(str(Path(prefix or "/usr", "bin", name)), f"Run: sudo apt-get install {debian}")

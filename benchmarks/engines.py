@@ -1,25 +1,16 @@
 """Our ucx and libfabric lanes beside each engine's own benchmark, on the same release of it."""
 
 import functools
-import subprocess
-from pathlib import Path
 
 from benchmarks import ucx
 from benchmarks._grid import results
-from benchmarks._programs import client_output, find, free_port, pinned
+from benchmarks._programs import beside_library, client_output, free_port, pinned
 from benchmarks.harness import Bench, Measure, Rival, Target
 from lanebench.units import KIB, MIB, format_size, format_time
 
 SIZES = (8, 4 * KIB, 64 * KIB, MIB, 16 * MIB)
 #: fi_pingpong has no warm-up, so a run must be long enough to hide its first messages.
 _RUN_NS = 200_000_000
-
-
-def _program(package: str, name: str, debian: str) -> str:
-    """The one beside the library that the lane is compiled against."""
-    ask = ["pkg-config", "--variable=prefix", package]
-    prefix = subprocess.run(ask, capture_output=True, text=True, timeout=60).stdout.strip()
-    return find(str(Path(prefix or "/usr", "bin", name)), f"Run: sudo apt-get install {debian}")
 
 
 def _ucx_perftest_ns(bench: Bench, program: str, size: int, count: int) -> float:
@@ -56,8 +47,8 @@ def _rivals(bench: Bench, name: str, theirs: Measure, size: int) -> list[Rival]:
 
 
 def run(bench: Bench) -> None:
-    perftest = _program("ucx", "ucx_perftest", "libucx-dev ucx-utils")
-    pingpong = _program("libfabric", "fi_pingpong", "libfabric-dev libfabric-bin")
+    perftest = beside_library("ucx", "ucx_perftest", "libucx-dev ucx-utils")
+    pingpong = beside_library("libfabric", "fi_pingpong", "libfabric-dev libfabric-bin")
     lanes = {
         "ucx": ("ucx_perftest", functools.partial(_ucx_perftest_ns, bench, perftest)),
         **{

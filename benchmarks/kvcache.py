@@ -1,10 +1,10 @@
-"""kvcache on shm beside a plain stream over as much memory, and its memory as a trace grows."""
+"""kvcache on shm beside contiguous transfers from memory as cold, and its memory as a trace grows."""
 
 import json
 import tempfile
 from pathlib import Path
 
-from benchmarks.harness import Bench, Rival, Target
+from benchmarks.harness import Bench, Measure, Rival, Target
 from lanebench.units import MIB, format_bandwidth
 
 _POOL_MIB, _TOKENS, _BLOCK_TOKENS = 256, 2048, 512
@@ -34,20 +34,15 @@ def _settings(trace: Path, access: str | None) -> dict[str, object]:
 
 
 def _speed(bench: Bench, trace: Path) -> None:
-    def stream() -> float:
-        """Its slots are the memory that it goes through."""
-        result = bench.result(workload="stream", size="1MiB", slots=_POOL_MIB, duration="100ms")
-        return float(result["bytes_per_s"])
+    def bytes_per_s(access: str, fragment: str) -> Measure:
+        settings = _settings(trace, access) | {"fragment": fragment}
+        return lambda: bench.result(**settings)["bytes_per_s"]
 
     for access in ("one-sided", "rpc"):
+        whole = Rival("contiguous, from as large a pool", bytes_per_s(access, "1MiB"), Target(0.8))
         with bench.kept_awake():
-            bench.compare(
-                f"kvcache by {access}, 4 KiB fragments joined to 1 MiB",
-                format_bandwidth,
-                lambda: bench.result(**_settings(trace, access))["bytes_per_s"],  # noqa: B023
-                [Rival(f"a 1 MiB stream over {_POOL_MIB} MiB", stream, Target(least=0.7))],
-                steady_floor=False,
-            )
+            name = f"kvcache by {access}, 4 KiB fragments joined to 1 MiB"
+            bench.compare(name, format_bandwidth, bytes_per_s(access, "4KiB"), [whole])
 
 
 def _memory(bench: Bench, folder: Path) -> None:

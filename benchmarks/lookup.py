@@ -48,7 +48,7 @@ def _speed(bench: Bench) -> None:
 
     rival = Rival("numpy.take", numpy, Target(least=1.4))
     bench.compare("dense, storage-only", form, storage, [rival], steady_floor=False)
-    rival = Rival("numpy.take", numpy, Target(least=1.3))
+    rival = Rival("numpy.take", numpy, Target(least=1.6))
     bench.compare("lookup over shm, depth 4", form, over_shm, [rival])
     flags = {"workload": "lookup", "transport": "shm", "depth": 4, "max_time": "5s"}
     runs = [bench.record(**flags).results[-1] for _ in range(bench.rounds)]

@@ -99,6 +99,8 @@ class Spec:
     connections: int = 1
     #: Whether one client has several operations under way at once.
     overlaps: bool = False
+    #: Whether each end has nothing to do but wait for the other, so that both can copy a message.
+    shares_copies: bool = False
     #: Whether every client must take part in every pass.
     all_take_part: bool = False
     #: Whether no client can finish an operation before all the others have played their part.

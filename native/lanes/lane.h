@@ -63,6 +63,7 @@ struct lane {
     struct probe *probe; /* for transports whose stage boundaries lie inside an operation */
     /* Set by reserve, if not 0: a write that reaches this address must go through copy_in. */
     uintptr_t piece_end;
+    bool takes_whole; /* set with piece_end: the message moves best if one part is most of it */
     bool copies_out; /* set by peek and poll: the message must go through copy_out */
     /* It polls what a device writes, so a spin has no writing core to make way for. A pause would
      * only delay the news, and a hypervisor may take it as a cue to run something else. */

@@ -5,7 +5,8 @@
  *   cell      = header (sequence:20, stage:2, acks:13, size:29) | a short payload, or where a long
  *               one lies and how much of it is written
  *
- * This file has the path of short messages, and ring_body.c that of long ones.
+ * This file has the path of short messages, and ring_body.c that of long ones. ring_halves.c has a
+ * shortcut for the longest.
  *
  * Cells and bodies are written by their producer alone, and `released` by their consumer alone,
  * whose reports the producer takes. Cursors are private. `state` is set by its own end and cleared
@@ -31,13 +32,24 @@ enum ring_stage { RING_BEGUN = 1, RING_WHOLE = 2 };
 /* Beside WANT_MESSAGE and WANT_SLOT in an end's state. */
 enum { ASLEEP_ON_FUTEX = 4, ASLEEP_ON_SOCKET = 8, END_CLOSED = 16 };
 
+/* In place of a reader's routine: the message comes in halves. */
+#define READ_HALF 0x80
+
+/* For a message that comes in halves: the bytes that the receiver is asked to read, and from where.
+ * Once the message is whole, `placed` says which of its bytes are in the inbox. */
+struct ring_offer {
+    _Atomic uint64_t source, wanted, placed;
+};
+
 /* Two lines apart, since CPUs prefetch lines in pairs. */
 struct ring_control {
     alignas(2 * LB_LINE) _Atomic uint32_t released;
     alignas(2 * LB_LINE) _Atomic uint32_t state;
     _Atomic uint32_t keeps_views; /* see hatch.h */
+    _Atomic uint64_t inbox;       /* its address while it is lent, or else 0 */
+    alignas(2 * LB_LINE) _Atomic uint64_t fetch;
+    alignas(2 * LB_LINE) struct ring_offer offer;
 };
-_Static_assert(sizeof(struct ring_control) == 4 * LB_LINE, "there are two pairs of lines");
 
 /* For the peer's tuner, which times the first line's journey. It has a page to itself: beside lines
  * that are in use, a prefetcher brings it early, and CPUs that are far apart seem near. */
@@ -72,7 +84,7 @@ struct ring_outgoing {
     struct ring_lap lap; /* as it will be once this is published */
     struct method method;
     unsigned sample;
-    bool copying, shown;
+    bool copying, shown, batched;
 };
 
 /* The long message that is being read, while lane.copies_out. */
@@ -82,7 +94,14 @@ struct ring_incoming {
     int reader;
     unsigned sample;
     uint32_t began_ns;
-    bool whole, stalled;
+    bool whole, stalled, fetched;
+};
+
+struct ring_halves {
+    int peer;  /* its process, or 0 if no message is to go in halves */
+    int error; /* why the kernel refused, after which it is not asked again */
+    char *inbox;
+    uint64_t bytes; /* sent with one copy */
 };
 
 struct ring {
@@ -113,6 +132,8 @@ struct ring {
     struct ring_lap lap;
     struct ring_outgoing outgoing;
     struct ring_incoming incoming;
+    struct ring_halves halves;
+    size_t unclaimed; /* the size of the latest long message, until ring_claim_ahead has run */
     uint64_t surveyed; /* out.count after the latest sample */
     struct ring_reports *my_reports, *their_reports;
     struct tuner tuner;
@@ -139,6 +160,17 @@ void ring_publish_body(struct ring *ring);
 int ring_poll_body(struct ring *ring, uint64_t header, bool peeking, char **data, size_t *size);
 int ring_copy_out(struct lane *lane, char *to, size_t *done);
 void ring_release_body(struct ring *ring);
+void ring_claim_ahead(struct ring *ring);
+bool ring_is_released(struct ring *ring, uint64_t count);
+void ring_show_begun(struct ring *ring, size_t filled);
+
+/* Lets the peer write long messages straight into `inbox`, which holds the longest, until this is
+ * called again with null. Meanwhile every message must be copied out to it, and be released only
+ * when the inbox may change. ring_halves.c says who may lend. */
+void ring_lend(struct lane *lane, char *inbox);
+void ring_send_halves(struct ring *ring, char *to, const char *from, size_t count);
+void ring_fetch_half(struct ring *ring, char *to);
+void ring_copy_unplaced(struct ring *ring, char *to);
 
 LB_INLINE uint64_t ring_header(uint64_t count, unsigned stage, uint64_t acks, size_t size) {
     return ((count << 2 | stage) << RING_ACK_BITS | acks) << RING_SIZE_BITS | size;
@@ -221,19 +253,16 @@ LB_INLINE void ring_hold(struct ring *ring, size_t size) {
 LB_INLINE void ring_write_ahead(const struct ring *ring, size_t size) {
     if ((ring->send_limit - ring->out.count - 1) * ring->stride <= ring->write_ahead + LB_LINE)
         return;
-    for (size_t at = 0; at < ring_payload_offset(ring, size) + size; at += LB_LINE)
+    size_t end = size > ring->cell_limit ? RING_HEADER : ring_payload_offset(ring, size) + size;
+    for (size_t at = 0; at < end; at += LB_LINE)
         prefetch_to_write(ring->out.cell, ring->write_ahead + at);
 }
 
-LB_INLINE int ring_publish(struct lane *lane, size_t size) {
-    struct ring *ring = (struct ring *)lane;
-    char *cell = ring->out.cell;
-    if (unlikely(size > ring->cell_limit)) {
-        ring_publish_body(ring);
-        return LB_OK;
-    }
+/* Adds the next cell to the batch, and shows the batch if that fills it. */
+LB_INLINE void ring_commit(struct ring *ring, size_t size) {
     if (ring->held)
-        write_header(&ring_cell(cell)->header, ring_header(ring->out.count, RING_WHOLE, 0, size));
+        write_header(&ring_cell(ring->out.cell)->header,
+                     ring_header(ring->out.count, RING_WHOLE, 0, size));
     else
         ring_hold(ring, size);
     if (ring->write_ahead)
@@ -241,6 +270,14 @@ LB_INLINE int ring_publish(struct lane *lane, size_t size) {
     ring_advance(&ring->out, ring->stride);
     if (ring->out.count == ring->batch_end)
         ring_show_held(ring);
+}
+
+LB_INLINE int ring_publish(struct lane *lane, size_t size) {
+    struct ring *ring = (struct ring *)lane;
+    if (unlikely(size > ring->cell_limit))
+        ring_publish_body(ring);
+    else
+        ring_commit(ring, size);
     return LB_OK;
 }
 
@@ -259,6 +296,8 @@ LB_INLINE int ring_flush(struct lane *lane) {
         ring_announce(ring, ring->unannounced);
         ring->unannounced = 0;
     }
+    if (unlikely(ring->unclaimed))
+        ring_claim_ahead(ring);
     return LB_OK;
 }
 

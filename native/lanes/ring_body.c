@@ -9,7 +9,7 @@
 
 /* The sender. */
 
-static bool is_released(struct ring *ring, uint64_t count) {
+bool ring_is_released(struct ring *ring, uint64_t count) {
     if (ring->heard < count && ring->send_limit - ring->slots < count)
         ring_take_credits(ring);
     return ring->heard >= count || ring->send_limit - ring->slots >= count;
@@ -23,7 +23,7 @@ static struct ring_lap lap_with_room(struct ring *ring, size_t span, size_t foot
         if (++lap.body == ring->body_count ||
             (lap.body >= ring->slots ? lap.bytes >= footprint
                                      : lap.bytes >= ROTATION_BYTES &&
-                                           is_released(ring, ring->out.count)))
+                                           ring_is_released(ring, ring->out.count)))
             lap = (struct ring_lap){0};
     }
     return lap;
@@ -33,10 +33,13 @@ char *ring_reserve_body(struct ring *ring, size_t size) {
     struct ring_outgoing *out = &ring->outgoing;
     size_t span = round_up(size, LB_LINE);
     bool tuned = size > SHORT_BYTES;
-    ring_show_held(ring);
     *out = (struct ring_outgoing){.size = size, .sample = NO_SAMPLE};
     if (tuned)
         out->method = tuner_class(&ring->tuner, size)->current;
+    if ((out->batched = ring->batch > 1 && size <= BATCHED_BYTES))
+        out->method.piece_bytes = WHOLE_MESSAGE;
+    else
+        ring_show_held(ring);
     /* A shorter message neither starts a rotation nor cuts one short. */
     size_t footprint = tuned ? out->method.footprint_bytes : ring->lap.footprint;
     out->lap = lap_with_room(ring, span, footprint);
@@ -45,6 +48,10 @@ char *ring_reserve_body(struct ring *ring, size_t size) {
     out->lap.bytes += span;
     if (tuned)
         out->lap.footprint = footprint;
+    ring->tuner.may_halve =
+        ring->halves.peer && !ring->halves.error && read_count(&ring->theirs->inbox);
+    ring->lane.takes_whole =
+        ring->tuner.may_halve && (out->method.halves || size > HALVES_ALWAYS_BYTES);
     ring->lane.piece_end = tuned; /* every address reaches 1 */
     return out->data;
 }
@@ -54,6 +61,8 @@ static void begin_copying(struct ring *ring) {
     out->copying = true;
     out->next_show = out->method.piece_bytes;
     if (ring->lane.probe && ring->lane.probe->stamping) /* stamps would be taken for copying */
+        return;
+    if (ring->lane.takes_whole && out->size > HALVES_ALWAYS_BYTES)
         return;
     if ((out->sample = tuner_count(&ring->tuner, out->size)) != NO_SAMPLE)
         ring->tuner.survey.sent[out->sample].began_ns = (uint32_t)clock_ns();
@@ -70,13 +79,9 @@ static void prepare_to_show(struct ring *ring) {
                         (uint64_t)out->method.reader << 8 | out->sample);
 }
 
-static void show_piece(struct ring *ring, size_t filled) {
+void ring_show_begun(struct ring *ring, size_t filled) {
     struct ring_outgoing *out = &ring->outgoing;
     struct ring_cell *cell = ring_cell(ring->out.cell);
-    size_t piece = out->method.piece_bytes;
-    out->next_show = (filled | (piece - 1)) + 1;
-    if (out->size - filled < piece / 4) /* publishing is near enough */
-        return;
     prepare_to_show(ring);
     write_filled(&cell->filled, filled);
     if (!out->shown) {
@@ -88,11 +93,26 @@ static void show_piece(struct ring *ring, size_t filled) {
     }
 }
 
+static void show_piece(struct ring *ring, size_t filled) {
+    struct ring_outgoing *out = &ring->outgoing;
+    size_t piece = out->method.piece_bytes;
+    out->next_show = (filled | (piece - 1)) + 1;
+    if (out->size - filled >= piece / 4) /* or else publishing is near enough */
+        ring_show_begun(ring, filled);
+}
+
 void ring_copy_in(struct lane *lane, char *to, const char *from, size_t count) {
     struct ring *ring = (struct ring *)lane;
     struct ring_outgoing *out = &ring->outgoing;
     if (!out->copying)
         begin_copying(ring);
+    if (lane->takes_whole) {
+        if (count > out->size / 2) /* which only one of its parts can be */
+            ring_send_halves(ring, to, from, count);
+        else
+            memcpy(to, from, count);
+        return;
+    }
     for (size_t at = (size_t)(to - out->data), end = at + count;;) {
         if (at >= out->next_show)
             show_piece(ring, at);
@@ -129,17 +149,29 @@ static void read_reports(struct ring *ring) {
 void ring_publish_body(struct ring *ring) {
     const struct ring_outgoing *out = &ring->outgoing;
     prepare_to_show(ring);
-    ring_hold(ring, out->size);
-    ring_show_held(ring);
-    ring_advance(&ring->out, ring->stride);
+    ring_commit(ring, out->size);
+    if (!out->batched)
+        ring_show_held(ring);
     ring->lap = out->lap;
+    ring->unclaimed = out->size <= CLAIM_BYTES ? out->size : 0;
     /* From here on the message is under way, and the peer is not kept waiting. */
     if (out->sample != NO_SAMPLE) {
         ring->tuner.survey.sent[out->sample].ended_ns = (uint32_t)clock_ns();
         ring->surveyed = ring->out.count;
-    } else if (tuner_awaits_reports(&ring->tuner) && is_released(ring, ring->surveyed)) {
+    } else if (tuner_awaits_reports(&ring->tuner) && ring_is_released(ring, ring->surveyed)) {
         read_reports(ring);
     }
+}
+
+/* A sender that flushes is about to wait. It takes the lines of a next message like the last one
+ * meanwhile, so that writing that message need not wait for the peer's cache. */
+void ring_claim_ahead(struct ring *ring) {
+    size_t size = ring->unclaimed;
+    ring->unclaimed = 0;
+    struct ring_lap lap = lap_with_room(ring, round_up(size, LB_LINE), ring->lap.footprint);
+    const char *next = ring->out.bodies + lap.body * ring->body_stride + lap.used;
+    for (size_t at = 0; at < size; at += LB_LINE)
+        prefetch_to_write(next, at);
 }
 
 /* The receiver. */
@@ -148,7 +180,8 @@ static bool open_body(struct ring *ring, size_t size) {
     uint64_t place = read_aside(&ring_cell(ring->in.cell)->place), offset = place >> 16;
     unsigned reader = place >> 8 & 0xff, sample = place & 0xff;
     if (size <= ring->cell_limit || size > ring->lane.max_size || offset % LB_LINE ||
-        offset + size > ring->body_count * ring->body_stride || reader > COPY_STRING ||
+        offset + size > ring->body_count * ring->body_stride ||
+        (reader > COPY_STRING && reader != READ_HALF) ||
         (sample >= SURVEY_MAX_SAMPLES && sample != NO_SAMPLE))
         return false;
     ring->incoming = (struct ring_incoming){
@@ -215,12 +248,20 @@ static void report(struct ring *ring) {
 int ring_copy_out(struct lane *lane, char *to, size_t *done) {
     struct ring *ring = (struct ring *)lane;
     struct ring_incoming *in = &ring->incoming;
+    bool in_halves = in->reader == READ_HALF;
+    if (in_halves && !in->whole && !in->fetched) {
+        in->fetched = true;
+        ring_fetch_half(ring, to);
+    }
     size_t ready = in->whole ? in->size : await_piece(ring, *done);
     if (ready <= *done) {
         in->stalled = true;
         return LB_AGAIN;
     }
-    copy_by(in->reader, to + *done, in->data + *done, ready - *done);
+    if (in_halves)
+        ring_copy_unplaced(ring, to);
+    else
+        copy_by(in->reader, to + *done, in->data + *done, ready - *done);
     if ((*done = ready) == in->size)
         report(ring);
     return LB_OK;

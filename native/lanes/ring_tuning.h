@@ -23,6 +23,8 @@
 #define BATCHES_PER_LAP 4
 /* The cells that a deep ring fills before it shows them, unless it is flushed first. */
 #define BATCH_BYTES 4096
+/* A message up to this joins such a batch, and so does not move in pieces. */
+#define BATCHED_BYTES 4096
 /* How far ahead of itself each end of a deep ring fetches cells. 0 turns it off. */
 #define READ_AHEAD_BYTES 512
 #define WRITE_AHEAD_BYTES 1024
@@ -46,6 +48,21 @@
 #define COPY_STEP_BYTES (256u << 10)
 /* How long a receiver spins for the next piece, before it waits for the whole in the usual way. */
 #define PATIENCE_NS 50000
+
+/* A sender that waits takes its next message's lines, if the last had at most this many bytes.
+ * For a longer one, that would delay the reply that it waits for. */
+#define CLAIM_BYTES 4096
+
+/* Halves. */
+
+/* The tuner tries them above the first size, and starts with them above the second. Below that, the
+ * copy that they save may be worth less than their system calls, which must pin every page. */
+#define HALVES_LEAST_BYTES (128u << 10)
+#define HALVES_USUAL_BYTES (1u << 20)
+/* Above this, two copies no longer fit in a cache, and to try them would cost whole passes. */
+#define HALVES_ALWAYS_BYTES (8u << 20)
+/* A peer that has been at a copy for longer than this rate allows has lost its CPU. */
+#define SLOWEST_BYTES_PER_NS 1
 
 /* The tuner. */
 

@@ -6,7 +6,7 @@
 enum phase { HOLDING, TRYING, CONFIRMING };
 
 /* The kinds of challenger, in the order of what they may gain. */
-enum move { STREAM, WHOLE, DOUBLE, HALVE, READER, NARROWEST, NEXT_FOOTPRINT, STRING, MOVES };
+enum move { STREAM, HALVES, WHOLE, LONGER, SHORTER, READER, NARROWEST, FOOTPRINT, STRING, MOVES };
 
 static uint32_t largest_size(const struct tuner *tuner, const struct size_class *class) {
     return 2u * SHORT_BYTES << (class - tuner->classes);
@@ -21,7 +21,7 @@ static struct method usual_method(uint32_t size, bool stream) {
                             : min_u64(size / 2, size < LONG_BYTES ? PIECE_USUAL_BYTES
                                                                   : PIECE_LONG_BYTES);
     return (struct method){piece_or_whole(piece, size), ROTATION_BYTES,
-                           stream ? COPY_STREAM : COPY_VECTOR, COPY_VECTOR};
+                           stream ? COPY_STREAM : COPY_VECTOR, COPY_VECTOR, false};
 }
 
 static uint8_t other_plain(uint8_t routine) {
@@ -35,19 +35,23 @@ static struct method vary(const struct tuner *tuner, const struct size_class *cl
     uint32_t footprint = method.footprint_bytes;
     bool streams = method.writer == COPY_STREAM;
     bool rotates = (uint64_t)size * tuner->slots < ROTATION_BYTES;
-    if (class->move == STREAM && tuner->mode == MODE_AUTO && copy_has(COPY_STREAM))
+    if (class->move == HALVES && tuner->may_halve && size > HALVES_LEAST_BYTES)
+        method.halves = !method.halves;
+    else if (method.halves && tuner->may_halve)
+        return method;
+    else if (class->move == STREAM && tuner->mode == MODE_AUTO && copy_has(COPY_STREAM))
         method = usual_method(size, !streams);
     else if (class->move == WHOLE && size <= LONG_BYTES) /* a longer trial costs too much */
         method.piece_bytes = piece < size ? WHOLE_MESSAGE : usual_method(size, streams).piece_bytes;
-    else if (class->move == DOUBLE)
+    else if (class->move == LONGER)
         method.piece_bytes = piece_or_whole(2 * piece, size);
-    else if (class->move == HALVE && piece > PIECE_MIN_BYTES)
+    else if (class->move == SHORTER && piece > PIECE_MIN_BYTES)
         method.piece_bytes = piece / 2;
     else if (class->move == READER)
         method.reader = other_plain(method.reader);
     else if (class->move == NARROWEST && rotates)
         method.footprint_bytes = footprint ? 0 : ROTATION_BYTES;
-    else if (class->move == NEXT_FOOTPRINT && rotates)
+    else if (class->move == FOOTPRINT && rotates)
         method.footprint_bytes =
             footprint == MIDDLE_FOOTPRINT_BYTES ? ROTATION_BYTES : MIDDLE_FOOTPRINT_BYTES;
     else if (class->move == STRING && !streams)
@@ -56,7 +60,7 @@ static struct method vary(const struct tuner *tuner, const struct size_class *cl
 }
 
 static bool leave_caches_alike(struct method a, struct method b) {
-    return a.writer == b.writer && a.footprint_bytes == b.footprint_bytes;
+    return a.writer == b.writer && a.footprint_bytes == b.footprint_bytes && a.halves == b.halves;
 }
 
 static bool are_same(struct method a, struct method b) {
@@ -93,7 +97,7 @@ static void carry_on(const struct tuner *tuner, struct size_class *class) {
     }
     for (; class->hurried || class->bytes >= class->rest_until; next_move(class)) {
         class->challenger = vary(tuner, class);
-        if (!are_same(class->challenger, class->best)) { /* of DOUBLE and HALVE, one applies */
+        if (!are_same(class->challenger, class->best)) { /* some move always applies */
             class->trial_began_at = class->bytes;
             enter(tuner, class, TRYING);
             return;
@@ -114,6 +118,7 @@ void tuner_init(struct tuner *tuner, int mode, uint32_t slots) {
     for (size_t i = 0; i < SIZE_CLASSES; i++) {
         struct size_class *class = &tuner->classes[i];
         class->best = usual_method(largest_size(tuner, class), mode == MODE_STREAM);
+        class->best.halves = largest_size(tuner, class) > HALVES_USUAL_BYTES;
         start_over(tuner, class);
     }
 }
@@ -253,8 +258,10 @@ static void end_trial(struct size_class *class) {
         class->doubts = class->best.writer == COPY_STREAM ? left : 0;
         class->doubt_at = class->bytes + (rest >> class->doubts);
     }
+    if (class->move == HALVES && class->best.halves)
+        class->doubts = 0;
     class->chosen_cost = class->best_cost;
-    if (!won || (class->move != DOUBLE && class->move != HALVE))
+    if (!won || (class->move != LONGER && class->move != SHORTER))
         next_move(class);
 }
 

@@ -20,6 +20,7 @@ struct method {
     uint32_t piece_bytes;     /* or WHOLE_MESSAGE */
     uint32_t footprint_bytes; /* what a lap touches at least; it has `slots` messages anyway */
     uint8_t writer, reader;   /* enum copy_routine */
+    bool halves; /* in place of all those, whenever the receiver allows it */
 };
 
 /* When one end began and finished with a message, in ns that wrap. */
@@ -56,6 +57,7 @@ struct place {
 struct tuner {
     int mode; /* enum copy_mode */
     uint32_t slots;
+    bool may_halve;    /* whether the receiver allowed that for the latest message */
     uint64_t line_ns;  /* how long a line takes to come from the peer */
     int drift;         /* surveys in a row in which it took longer; negative for shorter */
     uint64_t drift_ns; /* the least that it took in those */

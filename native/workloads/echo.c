@@ -36,7 +36,9 @@ static void send_pattern(struct lane *lane, char *payload, size_t end, uint64_t 
 void payload_send(const struct script *script, uint64_t number, struct lane *lane, char *payload,
                   size_t size) {
     uint64_t tag = script->seed + number;
-    if (script->thorough) {
+    if (script->thorough && lane->takes_whole) /* then no other thread has this source */
+        payload_fill((char *)script->source, size, tag);
+    if (script->thorough && !lane->takes_whole) {
         send_pattern(lane, payload, size - 8, tag);
     } else {
         lane_copy_in(lane, payload, (const char *)&tag, 8);

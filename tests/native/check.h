@@ -56,7 +56,8 @@ static inline void draw_method(struct ring *ring, size_t size, uint64_t *seed) {
     if (size > SHORT_BYTES)
         tuner_class(&ring->tuner, size)->current = (struct method){
             draw(seed, 5) ? (uint32_t)PIECE_MIN_BYTES << draw(seed, 3) : WHOLE_MESSAGE,
-            footprints[draw(seed, 3)], (uint8_t)draw(seed, 3), (uint8_t)draw(seed, 2)};
+            footprints[draw(seed, 3)], (uint8_t)draw(seed, 3), (uint8_t)draw(seed, 2),
+            draw(seed, 2)};
 }
 
 static inline struct waiter waiter_for(struct lane *const *lane, const int *want) {

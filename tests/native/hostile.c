@@ -42,10 +42,14 @@ static void forge_cell(const struct ring *ring, uint64_t *seed) {
     size_t sizes[] = {8 + 8 * draw(seed, 7), 8 + 8 * draw(seed, 700), draw(seed, 1u << 29)};
     uint64_t offset = draw(seed, 4) ? draw(seed, 300) * LB_LINE : mix((*seed)++);
     uint64_t sample = draw(seed, 2) ? NO_SAMPLE : draw(seed, SURVEY_MAX_SAMPLES + 2);
+    uint64_t reader = draw(seed, 4) ? draw(seed, 3) : READ_HALF;
+    ring->theirs->offer.source = (uintptr_t)ring->in.bodies;
+    ring->theirs->offer.wanted = draw(seed, 2 * MAX_SIZE) << 32 | draw(seed, 2 * MAX_SIZE);
+    ring->theirs->offer.placed = draw(seed, 2 * MAX_SIZE) << 32 | draw(seed, 2 * MAX_SIZE);
     store_word(ring->in.cell, ring_header(ring->in.count, 1 + (unsigned)draw(seed, 2),
                                           draw(seed, 4) ? 0 : draw(seed, 5), sizes[draw(seed, 3)]));
     if (ring_size_in(load_word(ring->in.cell)) > ring->cell_limit) {
-        store_word(ring->in.cell + 8, offset << 16 | draw(seed, 3) << 8 | sample);
+        store_word(ring->in.cell + 8, offset << 16 | reader << 8 | sample);
         store_word(ring->in.cell + 16, draw(seed, 4) ? draw(seed, 2 * MAX_SIZE) : mix((*seed)++));
     }
 }
@@ -79,6 +83,8 @@ static void waver(uint64_t seed) {
             continue;
         CHECK(size <= MAX_SIZE);
         char *buffer = malloc(size);
+        ring->halves.peer = getpid();
+        ring_lend(lane, draw(&seed, 2) ? buffer : NULL);
         forge_cell(ring, &seed);
         int result = lane_copy_out(lane, buffer, data, size, &done);
         CHECK(result ? result == LB_AGAIN && done < size : done == size);

@@ -1,6 +1,7 @@
 /* Threads on tiny rings, with counters that wrap and payloads that depend on their sequence. Long
  * messages move in pieces by every method. A sleep may last for a minute here, so a lost wake-up
  * fails the test. */
+#include <limits.h>
 #include <sched.h>
 
 #include "check.h"
@@ -112,6 +113,55 @@ static void run(struct shape shape, uint64_t messages, bool both_ways) {
     pair_close(&pair);
 }
 
+static void *produce_in_halves(void *argument) {
+    struct side *side = argument;
+    struct lane *lane = &side->ring->lane;
+    const int want = WANT_SLOT;
+    char *source = malloc(lane->max_size);
+    for (uint64_t number = 0, seed = 0; number < side->messages; number++) {
+        struct waiter waiter = waiter_for(&lane, &want);
+        size_t size = size_of(lane, number), head = min_u64(size, number % 3 * 2500);
+        char *slot = NULL;
+        draw_method(side->ring, size, &seed);
+        while (lane->ops->reserve(lane, size, &slot) == LB_AGAIN)
+            idle(side, &waiter);
+        payload_fill(source, size, number);
+        lane_copy_in(lane, slot, source, head);
+        lane_copy_in(lane, slot + head, source + head, size - head);
+        memset(source, 0, size); /* which a read that comes too late must not pass on */
+        CHECK(!lane_publish(lane->ops, lane, NULL, size, STAGE_COPY, true));
+    }
+    free(source);
+    return NULL;
+}
+
+/* The kernel refuses an end whose peer is no process. Then the messages must arrive all the same. */
+static void run_in_halves(uint64_t messages, int sender_peer, int receiver_peer) {
+    struct ring_pair pair;
+    pair_open(&pair, (struct shape){.slots = 2, .max_size = 100000});
+    struct side sender = {&pair.ends[messages % 2], NULL, messages};
+    struct side receiver = {&pair.ends[!(messages % 2)], NULL, messages};
+    struct lane *lane = &receiver.ring->lane;
+    char *inbox = malloc(lane->max_size), *data = NULL;
+    sender.ring->halves.peer = sender_peer;
+    receiver.ring->halves.peer = receiver_peer;
+    ring_lend(lane, inbox);
+    pthread_t thread;
+    CHECK(!pthread_create(&thread, NULL, produce_in_halves, &sender));
+    const int want = WANT_MESSAGE;
+    for (uint64_t number = 0; number < messages; number++) {
+        struct waiter waiter = waiter_for(&lane, &want);
+        size_t size = 0, done = 0;
+        while (receive(&receiver, inbox, &data, &size, &done) == LB_AGAIN)
+            idle(&receiver, &waiter);
+        CHECK(size == size_of(lane, number) && payload_is_whole(inbox, size, number));
+        CHECK(!lane->ops->release(lane));
+    }
+    CHECK(pthread_join(thread, NULL) == 0);
+    free(inbox);
+    pair_close(&pair);
+}
+
 int main(int count, char **arguments) {
     CHECK(count == 2);
     uint64_t messages = strtoull(arguments[1], NULL, 10);
@@ -125,5 +175,9 @@ int main(int count, char **arguments) {
         run((struct shape){.slots = 3, .max_size = 9000, .room = 100000, .wait = wait}, messages,
             true);
     }
+    run_in_halves(messages, getpid(), getpid());
+    run_in_halves(messages + 1, getpid(), getpid());
+    run_in_halves(messages / 10, INT_MAX, getpid());
+    run_in_halves(messages / 10, getpid(), INT_MAX);
     return 0;
 }

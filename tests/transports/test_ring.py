@@ -1,5 +1,6 @@
 """The ring as a channel: its memory, its choice of copy, and peers that are old or die."""
 
+import errno
 import os
 import random
 import signal
@@ -9,7 +10,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import measure
+from support import codes, measure, two_cpus
 
 import lanebench
 from lanebench.errors import ConfigurationError, DeadlineError, LanebenchError, PeerLostError
@@ -72,6 +73,39 @@ def test_the_loops_check_every_byte_of_pieces_and_record_the_choice(workload):
     facts = [result["lane"]["client"] for result in results]
     assert ["copy_in" in each for each in facts] == [False, True, True]
     assert facts[2]["copy"] == "auto" and facts[2]["copy_in"] in ("vector", "string", "stream")
+
+
+#: The tuner starts with halves at this size. Every byte is checked in the warm-up.
+LONG = {"transport": "shm", "size": 2 * MIB + 1, "count": 30, "duration": None, "wait": "spin"}
+
+
+@two_cpus
+@pytest.mark.parametrize("workload", ["pingpong", "stream"])
+def test_long_messages_go_in_halves_where_both_ends_have_nothing_else_to_do(workload):
+    (result,) = measure(workload=workload, **LONG)
+    facts = result["lane"]["client"]
+    assert bool(facts["halves_bytes"]) != bool(facts["halves_refused"])
+
+
+@two_cpus
+def test_and_nowhere_else():
+    for unsuited in ({"wait": "block"}, {"depth": 2}, {"copy": "plain"}, {"loop": "python"}):
+        (result,) = measure(**LONG | unsuited)
+        assert "halves_bytes" not in result["lane"]["client"] and "halves" not in codes(result)
+
+
+@two_cpus
+def test_where_the_kernel_refuses_halves_they_go_through_the_ring_and_the_record_says_why(
+    tmp_path, monkeypatch
+):
+    refuse = "long process_vm_%sv(void) { errno = EPERM; return -1; }\n"
+    source = "#include <errno.h>\n" + refuse % "read" + refuse % "write"
+    command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "refuse.so"]
+    subprocess.run(command, input=source, text=True, check=True)
+    monkeypatch.setenv("LD_PRELOAD", str(tmp_path / "refuse.so"))
+    (result,) = measure(**LONG)
+    assert "halves" not in codes(result)
+    assert result["lane"]["client"]["halves_refused"] == os.strerror(errno.EPERM)
 
 
 @pytest.mark.full

@@ -1,7 +1,8 @@
 """What the benchmark needs of a channel beyond its public calls. None of this is public."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from lanebench.errors import LanebenchError
@@ -32,6 +33,20 @@ class Relay(Channel):
 def lane_of(channel: Channel) -> Any:
     """The `struct lane *`, or null for a channel with no C data path."""
     return channel._lane if isinstance(channel, NativeChannel) else ffi.NULL
+
+
+@contextmanager
+def lent(channel: Channel, inbox: Any) -> Iterator[None]:
+    """Meanwhile a peer on `shm` may write long messages straight into the inbox, unless that is
+    null. native/lanes/ring_halves.c says who may lend one."""
+    if not (inbox and (lane := lane_of(channel)) and lib.lane_is_ring(lane)):
+        yield
+        return
+    lib.ring_lend(lane, inbox)
+    try:
+        yield
+    finally:
+        lib.ring_lend(lane, ffi.NULL)
 
 
 def set_probe(channel: Channel, probe: Probe | None) -> None:

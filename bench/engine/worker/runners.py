@@ -5,7 +5,9 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import Any
 
 from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.passes import Manner, Pass
@@ -13,10 +15,10 @@ from lanebench.bench.engine.plan.cast import share_of
 from lanebench.bench.engine.run.control import STARTUP_S
 from lanebench.bench.engine.run.protocol import Measurement, Turn
 from lanebench.bench.engine.worker.scripts import Storage
-from lanebench.bench.engine.workload import member
+from lanebench.bench.engine.workload import member, spec_of
 from lanebench.bench.host.load import thread_waited_ns
 from lanebench.errors import CorruptError, DeadlineError, LanebenchError
-from lanebench.native.bindings import Probe, ffi, lib, private_memory
+from lanebench.native.bindings import HUGE_PAGE_BYTES, Probe, ffi, lib, private_memory
 from lanebench.transports.interface import instruments
 from lanebench.transports.interface.channel import Channel
 from lanebench.transports.interface.transport import Options
@@ -96,7 +98,9 @@ class Buffer:
     """Private memory, already touched and holding random bytes."""
 
     def __init__(self, size_bytes: int, seed: int) -> None:
-        self.view = private_memory(size_bytes)
+        # An engine's slots lie on huge pages from this size up, and all lanes get the same terms.
+        least_bytes = HUGE_PAGE_BYTES if size_bytes >= HUGE_PAGE_BYTES // 4 else 0
+        self.view = private_memory(max(size_bytes, least_bytes))[:size_bytes]
         self.pointer = ffi.from_buffer(self.view)
         lib.payload_fill(self.pointer, size_bytes, lib.mix(seed))
 
@@ -109,6 +113,11 @@ def limits_of(plan: Pass) -> tuple[int, int]:
 
 def in_place(case: Case, plan: Pass) -> bool:
     return case.payload == "inplace" or plan.manner is Manner.IN_PLACE
+
+
+def lent(case: Case, channel: Channel, inbox: Any) -> AbstractContextManager[None]:
+    shares = case.loop == "native" and spec_of(case).shares_copies
+    return instruments.lent(channel, inbox if shares else ffi.NULL)
 
 
 def probe_for(case: Case, plan: Pass, client: bool) -> Probe | None:

@@ -85,11 +85,12 @@ class ServerThread:
         for channel in self._channels:
             channel.recv(math.inf)
         cpu_start_ns = time.process_time_ns()
-        for channel in self._channels:
-            channel.send(self._marker)
-        if self._probe:
-            self._probe.restart()
-        loop()
+        with runners.lent(self._case, self._channels[0], self._sessions[0].inbox):
+            for channel in self._channels:
+                channel.send(self._marker)
+            if self._probe:
+                self._probe.restart()
+            loop()
         return self.measurement(time.process_time_ns() - cpu_start_ns)
 
     def measurement(self, cpu_ns: int) -> Measurement:

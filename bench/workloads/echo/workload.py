@@ -51,6 +51,7 @@ class PingPong(devices.Buffered):
             wire_bytes=sum(sizes_of(case)),
             memory_flags="--size, --reply-size or --slots",
             overlaps=case.depth > 1,
+            shares_copies=case.depth == case.clients == 1,
             manners=(Manner.IN_PLACE,),
         )
         return devices.with_buffers(case, spec)
@@ -94,6 +95,7 @@ class Stream(devices.Buffered):
             # spinning there takes CPU time from the kernel's network work, or a software device's.
             usual_wait="adaptive" if case.peer and not case.rate else "spin",
             overlaps=True,
+            shares_copies=case.clients == 1 and not (case.rate or case.get(BIDIRECTIONAL)),
             manners=() if case.get(BIDIRECTIONAL) else (Manner.IN_PLACE,),
         )
         return devices.with_buffers(case, spec)
