@@ -1,4 +1,4 @@
-"""kvcache on shm beside contiguous transfers from memory as cold, and its memory as a trace grows."""
+"""kvcache on shm beside contiguous transfers from as cold a pool, and its memory over a trace."""
 
 import json
 import tempfile
