@@ -137,9 +137,9 @@ def test_a_card_that_takes_less_inline_or_a_shorter_queue(monkeypatch):
         for number in range(3000):
             near.send(b"%d" % number)
         assert [int(far.recv()) for _ in range(3000)] == list(range(3000))
-    with pytest.raises(errors.ConfigurationError, match="It takes --inline 96"):
+    with pytest.raises(errors.ConfigurationError, match=r"It takes \?inline=96"):
         pair("inline=200").__enter__()
-    with pytest.raises(errors.ConfigurationError, match="Lower --slots"):
+    with pytest.raises(errors.ConfigurationError, match="Lower slots"):
         pair("verb=read", slots=3000, max_message_bytes=8).__enter__()
 
 
@@ -246,7 +246,7 @@ def test_a_hidden_queue_pair_never_changes_the_data_path_silently(monkeypatch):
     with pytest.warns(RuntimeWarning, match="pyverbs data path"), pair() as (near, _):
         assert isinstance(near, LinkChannel)
         assert "rdma-data-path" in dict(near._report().warnings)
-    with pytest.raises(errors.UnavailableError, match="--loop python"):
+    with pytest.raises(errors.UnavailableError, match=r"\?loop=python"):
         pair("loop=native", "loop=native").__enter__()
 
 
@@ -265,7 +265,7 @@ def test_closing_frees_every_descriptor_and_page():
 
 
 def test_a_ring_beyond_the_device_is_refused_by_name():
-    with pytest.raises(errors.ConfigurationError, match=r"allows \d+.\s+Lower --slots"):
+    with pytest.raises(errors.ConfigurationError, match=r"allows \d+.\s+Lower slots"):
         lanebench.listen("rdma://127.0.0.1:0", max_message_bytes=8, slots=65536)
 
 

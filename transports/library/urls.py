@@ -132,5 +132,6 @@ def _naming_arguments(transport: Transport) -> Iterator[None]:
         # What follows `docker run` is a flag of that program.
         flag = re.compile(r"(?<!docker run )--[a-z][a-z-]*[a-z]")
         text = flag.sub(lambda found: names.get(found[0], found[0]), str(error))
+        text = re.sub(r"(\?\w+=) (?=\d|python)", r"\1", text)  # a value follows its key at once
         error.args = (text.replace(", slots or --rows", " or slots"),)
         raise

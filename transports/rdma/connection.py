@@ -204,8 +204,7 @@ class Connection:
                 self.socket.send(farewell, socket.MSG_NOSIGNAL)
             if settled and self.queues.layout.verb == "read":
                 self._linger(stack)
-            # A farewell that has come only now has crossed ours: both ends chose to close.
-            elif not (confirmed or settled or (not account.ended and self._peer_closed())):
+            elif not (confirmed or settled or self._farewell_confirms(account.posted)):
                 raise undelivered_error()
 
     def _settle(self) -> bool:
@@ -238,8 +237,10 @@ class Connection:
         else:
             linger(stack.pop_all())
 
-    def _peer_closed(self) -> bool:
-        return self.hear() not in (None, protocol.UNHEARD)
+    def _farewell_confirms(self, posted: int) -> bool:
+        """The peer's farewell may have come only now, and crossed ours."""
+        arrived = self.hear()
+        return arrived is not None and arrived != protocol.UNHEARD and arrived >= posted
 
     def _peer_spoke(self, timeout_s: float) -> bool:
         poller = select.poll()

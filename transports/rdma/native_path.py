@@ -15,7 +15,7 @@ from lanebench.transports.interface.transport import Options
 from lanebench.transports.rdma import discovery, protocol
 from lanebench.transports.rdma.connection import Connection
 
-PYTHON_INSTEAD = "Or use pyverbs' own data path: --loop python, or ?loop=python in a URL."
+PYTHON_INSTEAD = "Or use pyverbs' own data path: --loop python."
 
 
 def library() -> ctypes.CDLL:

@@ -130,7 +130,7 @@ class Connection(ABC):
         if result < 0:
             raise plugin.ConfigurationError(
                 f"{self.name} cannot connect on {socket.gethostname()}: {self._trouble()}.",
-                "Check its environment variables and its devices at both ends.",
+                "Check its variables, its devices and memlock (ulimit -l) at both ends.",
             )
         return result
 

@@ -167,5 +167,6 @@ def test_a_limit_that_no_rate_meets_is_said_to_be_so_and_exits_3(tmp_path):
     [{"workload": "stream"}, {"workload": "lookup", "rows": 100, "layer": "ps"}, {"clients": 2}],
 )
 def test_other_workloads_and_several_clients_are_searched_too(settings, tmp_path):
-    done, _, record = run(tmp_path / "run", "p50<50ms", **settings)
+    # The delay makes the lightest load so light that a busy machine can keep up with it too.
+    done, _, record = run(tmp_path / "run", "p50<50ms", inject="sync=50us", **settings)
     assert done.returncode == 0 and record["results"][0]["capacity_per_s"]
