@@ -39,16 +39,20 @@ def _by_hand(bench: Bench) -> None:
 
 
 def _from_python(bench: Bench) -> None:
-    """A plain program for round trips, since `--loop python` adds microseconds of checks."""
+    """A plain program for round trips, since `--loop python` adds microseconds of checks.
+
+    The library has no halves, so the native loop is kept from them too.
+    """
     grid = Grid("send and recv_into's speed / the native loop's")
     for _, size in itertools.product(range(bench.rounds), (64 * KIB, MIB, 16 * MIB)):
         with bench.kept_awake():
-            (native,) = results(bench, size=size)
+            (native,) = results(bench, size=size, copy="plain")
             for band in native["bands"]:  # by the median, as the program gives it
                 band["ops_per_s"] = 1e9 / band["latency_ns"]["p50"]
             grid.add_result(("pingpong", size), "native", native)
             grid.measure(bench, ("pingpong", size), OURS, functools.partial(_per_s, bench, size))
-        for result in results(bench, workload="stream", size=size, loop="native,python"):
+        flags = {"workload": "stream", "loop": "native,python", "copy": "plain"}
+        for result in results(bench, size=size, **flags):
             contender = OURS if result["loop"] == "python" else "native"
             grid.add_result(("stream", size), contender, result)
     grid.report(bench, lambda cell: 0.9)

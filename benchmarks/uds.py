@@ -1,4 +1,6 @@
-"""shm beside a Unix socket: at no size, workload, wait mode or band should it be slower."""
+"""shm beside a Unix socket and libfabric's shm. In no case or band should it be slower."""
+
+from collections.abc import Sequence
 
 from benchmarks._grid import OURS, SIZES, Grid, results, sweeps
 from benchmarks.harness import Bench
@@ -10,8 +12,14 @@ _VALUE_BYTES = (64, 512, 4 * KIB)
 
 
 def run(bench: Bench) -> None:
-    grid = Grid("shm's speed / uds's")
-    lanes = {"transport": "shm,uds", "wait": WAITS}
+    _beside(bench, "uds", WAITS)
+    # Its provider has nothing to sleep on, so it would poll where shm blocks.
+    _beside(bench, "libfabric", ("spin", "adaptive"))
+
+
+def _beside(bench: Bench, rival: str, waits: Sequence[str]) -> None:
+    grid = Grid(f"shm's speed / {rival}'s")
+    lanes = {"transport": f"shm,{rival}", "wait": waits}
     for _ in range(sweeps(bench)):
         found = results(bench, workload="pingpong,stream", size=(40, *SIZES), **lanes)
         found += results(
@@ -20,5 +28,5 @@ def run(bench: Bench) -> None:
         for result in found:
             size = result["value_size_bytes" if result["workload"] == "lookup" else "size_bytes"]
             cell = f"{result['workload']}, {result['wait']}", size
-            grid.add_result(cell, OURS if result["transport"] == "shm" else "uds", result)
+            grid.add_result(cell, OURS if result["transport"] == "shm" else rival, result)
     grid.report(bench, lambda cell: 1)

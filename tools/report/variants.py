@@ -36,7 +36,8 @@ def answer(record: Record) -> list[Line]:
     lines = list(_gate(record)) if record.fail_over is not None else []
     for variant in dict.fromkeys(each.variant for each in record.comparisons):
         own = [each for each in record.comparisons if each.variant == variant and each.ratio]
-        lines += [Line(_summary(record, variant, own), "strong")] if own else []
+        if any(each.gate != OVER for each in own):  # or the gate has said it all
+            lines.append(Line(_summary(record, variant, own), "strong"))
     return lines
 
 

@@ -38,8 +38,8 @@ def saving(prediction: Prediction) -> str:
 def _gains(own: Result, others: Sequence[Result]) -> Iterator[str]:
     captured_ns, transport_ns = PREDICTION.of(own).captured_ns, PREDICTION.of(own).transport_ns
     share = f"of which the transport is {format_time(transport_ns)}"
-    if transport_ns > captured_ns:
-        share = f"and here the transport alone takes {format_time(transport_ns)}"
+    if transport_ns > (1 - _MATTERS) * captured_ns:
+        share = "and nearly all of that is the transport"
     yield f"Your requests take {format_time(captured_ns)}, {share}."
     if not others:
         return

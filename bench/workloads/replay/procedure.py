@@ -67,9 +67,12 @@ class Procedure(rounds.Procedure):
         if baseline := _baseline(played):
             ours, theirs = _transport_ns(played), _transport_ns(baseline)
             if savings_ns := [theirs[each] - ours[each] for each in ours.keys() & theirs.keys()]:
-                middles = statistics.median(ours.values()), statistics.median(savings_ns)
                 journeys_ns = baseline.outcome["forth_ns"], baseline.outcome["back_ns"]
-                self._found.append((program_of(self.given).typical_ns(*journeys_ns), *middles))
+                captured_ns = program_of(self.given).typical_ns(*journeys_ns)
+                # The program's transport cannot have taken longer than its whole request did.
+                scale = captured_ns / max(statistics.median(theirs.values()), captured_ns, 1)
+                middles = (scale * statistics.median(it) for it in (ours.values(), savings_ns))
+                self._found.append((captured_ns, next(middles), next(middles)))
 
     def fill(self, result: Result, grain: Grain) -> None:
         super().fill(result, grain)

@@ -120,6 +120,15 @@ def test_every_kind_of_row_plays_on_every_lane(tmp_path):
         assert prediction["saving_ns"] == 0 or not prediction["is_own"]
 
 
+def test_the_own_transport_takes_no_more_than_a_whole_request_did(tmp_path):
+    """No socket is as quick as this trace says that its own was."""
+    path = write(tmp_path, [row(n * 1e-4, server_s=1e-6, seen_at="both") for n in range(100)])
+    for result in measure(trace=path, transport="shm", duration="10ms"):
+        prediction = result["prediction"]
+        assert prediction["captured_ns"] == pytest.approx(1000)
+        assert prediction["transport_ns"] == pytest.approx(1000) or not prediction["is_own"]
+
+
 def test_requests_that_were_in_service_together_are_so_again(tmp_path):
     """The trace is as 0.2.0 wrote them. One after another, most requests would take 5 s or more."""
     path = write(tmp_path, [f"0,100,200,0.25,{n}" for n in range(40)], COLUMNS[:5])
