@@ -115,4 +115,7 @@ def test_doctor_gives_a_remedy_for_all_that_is_amiss():
     assert fine >= {"shm", "uds", "tcp", "null"}
     amiss = [check for checks in sections.values() for check in checks if not check["fine"]]
     text = lanebench("doctor").stdout
-    assert all(check["mend"] and check["mend"].splitlines()[0] in text for check in amiss)
+    assert all(check["mend"] for check in amiss)
+    # Whether another process is busy can change between the two calls.
+    lasting = [check for check in amiss if check["name"] != "busy_cpu"]
+    assert all(check["mend"].splitlines()[0] in text for check in lasting)

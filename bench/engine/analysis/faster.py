@@ -183,7 +183,7 @@ def _cells(result: Result, figure: Figure) -> list[_Cell]:
     """The bands in which a result has this figure, with the headline band first."""
     parts = [each for each in (*result.trials, *result.set_aside_trials) if figure.of(each)]
     parts.sort(key=lambda each: each.number or 0)
-    if not result.bands:  # Its figures are drawn from several pairs of ends, and have no floor.
+    if not (result.bands or result.floor_ns):  # Its figures are drawn from several pairs of ends.
         steady = [each for each in parts if not each.floor_moved]
         return [_Cell(None, steady, True)] if steady else []
     cells = (
