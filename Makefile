@@ -8,9 +8,12 @@ WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Werror
 EXTRAS ?= test,lint
 JOBS ?= 2
 PYTEST := $(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadgroup --no-loadscope-reorder
-# `make check` leaves out these tests, which compile C or start torch, MPI, gRPC or a browser.
+# `make check` leaves out these tests, which compile C, make many runs, or start torch, MPI, gRPC
+# or a browser.
 SLOW := native/test_c.py native/test_model.py test_package.py test_manual.py \
 	transports/library/test_walk.py transports/library/test_tensors.py \
+	test_promises.py bench/engine/test_driver.py bench/engine/test_variants.py \
+	bench/engine/analysis/test_error_rates.py bench/workloads/embeddings/test_embedding.py \
 	transports/test_rpc* transports/engines \
 	bench/engine/run/test_serve.py bench/workloads/test_devices.py bench/workloads/test_buffers.py \
 	bench/workloads/embeddings/test_model.py \

@@ -78,12 +78,13 @@ class Procedure(rounds.Procedure):
         super().fill(result, grain)
         if self._found:
             captured_ns, transports_ns, savings_ns = zip(*self._found, strict=True)
-            program = program_of(self.given)
+            program, whole_ns = program_of(self.given), statistics.median(captured_ns)
+            ends = stats.signed_interval(savings_ns)
             prediction = Prediction(
-                captured_ns=statistics.median(captured_ns),
+                captured_ns=whole_ns,
                 transport_ns=statistics.median(transports_ns),
                 saving_ns=statistics.median(savings_ns),
-                ci95=stats.signed_interval(savings_ns),
+                ci95=ends and (ends[0], min(ends[1], whole_ns)),
                 is_own=_is_own(self.case),
                 endpoint=program.url,
             )

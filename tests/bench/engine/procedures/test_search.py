@@ -158,7 +158,9 @@ def test_a_limit_that_no_rate_meets_is_said_to_be_so_and_exits_3(tmp_path):
     done, said, record = run(tmp_path / "run", "p99<40us", count=3, duration=None)
     assert done.returncode == 3 and record["results"][0]["capacity_per_s"] is None
     assert "p99<40us is NOT met at any rate" in said
-    assert "shm holds no rate with p99 under 40 µs: even at " in said
+    # A real stall may fall in so short a search, and is then named as the cause.
+    cause = "the host stalled it" if record["results"][0]["capacity"]["stalls"] else "even at "
+    assert f"shm holds no rate with p99 under 40 µs: {cause}" in said
 
 
 @pytest.mark.full
