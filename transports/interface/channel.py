@@ -126,19 +126,23 @@ class Listener(_endpoint.Waitable, ABC):
         return True
 
     def _take_early(self) -> "Channel | None":
+        """CPython runs signal handlers after a call into C, and one that raised would lose the
+        channel. So there is no such call from here until `accept` has returned."""
         try:
-            outcome = self._early.popleft()
+            outcome: Any = self._early[0]
         except IndexError:
             return None
-        if isinstance(outcome, Exception):
+        del self._early[0]
+        if Exception in outcome.__class__.__mro__:
             raise outcome
-        return outcome
+        channel: Channel = outcome
+        return channel
 
 
 def _early_ones_first(accept: Callable[..., "Channel"]) -> Callable[..., Any]:
-    def wrapped(self: Listener, *arguments: Any, **keywords: Any) -> Channel:
+    def wrapped(self: Listener, timeout: float | None = None) -> Channel:
         try:
-            return self._take_early() or accept(self, *arguments, **keywords)
+            return self._take_early() or accept(self, timeout)
         except LanebenchError:
             with self._wording():
                 raise
