@@ -1,4 +1,7 @@
+import contextlib
 import json
+import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from rpc_support import require_lane
@@ -50,6 +53,25 @@ def test_a_call_without_the_key_is_refused(name):
     finally:
         end.close()
         server.stop()
+
+
+def test_a_listener_starts_though_the_port_after_its_own_is_taken():
+    require_lane("grpc")
+    with contextlib.ExitStack() as held:
+        while True:
+            taken = held.enter_context(socket.create_server(("127.0.0.1", 0)))
+            with contextlib.suppress(OSError):
+                own = held.enter_context(socket.socket())
+                # Bound but not listening, it keeps the port from others and yields it to us.
+                own.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+                own.bind(("127.0.0.1", port := taken.getsockname()[1] - 1))
+                break
+        transport, options = registry.load("grpc"), Options(wait="block")
+        listener = held.enter_context(transport.listen(f"127.0.0.1:{port}", options))
+        accepted = held.enter_context(ThreadPoolExecutor(1)).submit(listener.accept)
+        with transport.connect(listener.address, options) as client, accepted.result() as server:
+            client.send(b"hi")
+            assert server.recv() == b"hi"
 
 
 def test_without_brpc_the_lane_is_skipped(tmp_path, monkeypatch):

@@ -95,7 +95,7 @@ class RpcTransport(Transport):
     def unreachable(self, host: str, port: int, reason: str) -> LanebenchError:
         return UnreachableError(
             f"cannot reach {self.name}'s own port, {join_host_port(host, port)}: {reason}.",
-            "Let it through any firewall. With a fixed port to meet on, it is the next one.",
+            "Let it through any firewall. After a fixed port it is the next one, if that is free.",
         )
 
 
@@ -128,7 +128,7 @@ class _Listener(Listener):
             self.address = self._door.address
             host, _ = split_host_port(self.address)
             if port := split_host_port(address)[1]:
-                port = _next_port(transport.name, host, port)
+                port = _next_port(host, port)
             meeting.shared = _Shared(transport.serve(host, port, options))
             stack.callback(meeting.shared.release)
             self._resources = stack.pop_all()
@@ -146,14 +146,12 @@ class _Listener(Listener):
         return self._door._descriptors()
 
 
-def _next_port(name: str, host: str, port: int) -> int:
+def _next_port(host: str, port: int) -> int:
+    """The next port is one that a firewall can be told of. If it is taken, any other will serve."""
     with contextlib.suppress(ConfigurationError):
         tcp_address(join_host_port(host, port + 1)).bind().close()
         return port + 1
-    raise ConfigurationError(
-        f"{name} meets on port {port} and takes its calls on {port + 1}, which cannot be had.",
-        "Choose a port whose next one is free too, or port 0.",
-    )
+    return 0
 
 
 class _Meeting(MeetingTransport):
