@@ -10,8 +10,8 @@ from lanebench.bench.engine.record.types import VariantComparison
 
 _RUNS, _SLOWDOWN = 100, 0.06
 _TRANSPORTS = ("shm", "uds")
-#: A delay is timed by the clock, so 6% of a round trip must be several reads of it.
-_SIZE = "4KiB"
+#: A delay is timed by the clock, so 6% of a round trip must be more than a read of it.
+_SIZE = "1KiB"
 #: The baseline is delayed too, because any delay at all selects a slower copy of the timed loop.
 _BASE_DELAY_NS = 100
 
@@ -45,7 +45,8 @@ def _series(bench: Bench) -> tuple[list[VariantComparison], list[VariantComparis
         transport = _TRANSPORTS[number % len(_TRANSPORTS)]
         equal.append(gated(transport, "", ""))
         # The round trip follows the host's state, so it is measured again for each slower run.
-        (usual,) = bench.record(transport=transport, size=_SIZE, inject=base, repeat=3).results
+        brief = {"inject": base, "repeat": 3, "duration": "10ms"}
+        (usual,) = bench.record(transport=transport, size=_SIZE, **brief).results
         delay_ns = _BASE_DELAY_NS + round(_SLOWDOWN * ranking.headline(usual))
         slower.append(gated(transport, f"--inject {base}", f"--inject copy={delay_ns}ns"))
     return equal, slower
@@ -61,6 +62,11 @@ def _share(found: Sequence[VariantComparison], outcome: str) -> float:
 
 
 def _detail(found: Sequence[VariantComparison]) -> str:
+    lanes = ((name, found[place :: len(_TRANSPORTS)]) for place, name in enumerate(_TRANSPORTS))
+    return "\n    ".join(f"{name}, {_outcomes(own)}" for name, own in lanes if own)
+
+
+def _outcomes(found: Sequence[VariantComparison]) -> str:
     outcomes = [each.gate for each in found]
     text = ", ".join(f"{outcomes.count(each)} {each}" for each in dict.fromkeys(outcomes))
     if judged := [(each.ratio, each.ci95) for each in found if each.ratio and each.ci95]:

@@ -1,5 +1,6 @@
 """The clock that every figure is read from: its source, its cost and its step."""
 
+import functools
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -20,15 +21,20 @@ _ROUNDING_NS = 2
 
 
 def describe() -> dict[str, Any]:
-    intervals_ns = ffi.new("uint64_t[]", _SAMPLES)
-    count = lib.clock_intervals_ns(intervals_ns, _SAMPLES)
     return {
         "name": "CLOCK_MONOTONIC",
         "source": read_text(_SOURCES / "current_clocksource") or None,
         "sources": read_text(_SOURCES / "available_clocksource").split(),
         "cost_ns": round(lib.clock_cost_ns(), 1),
-        "step_ns": step_ns(list(intervals_ns[0:count])),
+        "step_ns": own_step_ns(),
     }
+
+
+@functools.cache
+def own_step_ns() -> int | None:
+    """The step of this host's clock."""
+    intervals_ns = ffi.new("uint64_t[]", _SAMPLES)
+    return step_ns(list(intervals_ns[0 : lib.clock_intervals_ns(intervals_ns, _SAMPLES)]))
 
 
 def step_ns(intervals_ns: Sequence[int]) -> int | None:

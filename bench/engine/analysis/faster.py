@@ -23,6 +23,9 @@ from lanebench.units import format_time
 RUN_DRIFT, TAIL_DRIFT = 0.1, 0.2
 #: Trials can have the very same median, which is no proof of precision.
 _LEAST_MARGIN = 0.005
+#: A percentile is read between the clock's steps, and errs by under a tenth of one on each side.
+#: Only variants count on that, as records from before there were any have whole steps.
+_SHARE_OF_A_STEP = 0.2
 #: Within a band, this many floors of an operation's time may follow the floor.
 _FLOORS_IN_AN_OPERATION = 4
 _TOO_FEW = f"fewer than {stats.MIN_TRIALS} trials"
@@ -128,7 +131,8 @@ def between_variants(a: Result, b: Result, figure: Figure, step_ns: float = 0) -
         return between_runs([a], [b], figure, step_ns)
     if min(_ops(a.trials), _ops(b.trials)) < figure.least_ops:
         return Outcome(lack=_too_thin(figure))
-    return Outcome([_in_turns(turns, figure, figure is a.headline is b.headline, step_ns)])
+    is_headline = figure is a.headline is b.headline
+    return Outcome([_in_turns(turns, figure, is_headline, step_ns * _SHARE_OF_A_STEP)])
 
 
 def between_places(a: Sequence[Result], b: Sequence[Result], step_ns: float = 0) -> Outcome:

@@ -1,5 +1,6 @@
 """The latency histogram of native/core/histogram.h, in the form that is sent, merged and read."""
 
+import bisect
 from collections import Counter
 from collections.abc import Iterable
 
@@ -14,15 +15,18 @@ class Histogram(msgspec.Struct, frozen=True, array_like=True):
     counts: list[int] = []
     sum_ns: int = 0
     max_ns: int = 0
+    #: The step of the clock that timed the values, or 0 if it is not known.
+    step_ns: int = 0
 
     @classmethod
     def merge(cls, parts: "Iterable[Histogram]") -> "Histogram":
-        counts, sum_ns, max_ns = Counter[int](), 0, 0
+        counts, sum_ns, max_ns, step_ns = Counter[int](), 0, 0, 0
         for part in parts:
             counts.update(dict(zip(part.buckets, part.counts, strict=True)))
             sum_ns, max_ns = sum_ns + part.sum_ns, max(max_ns, part.max_ns)
+            step_ns = max(step_ns, part.step_ns)
         buckets = sorted(counts)
-        return cls(buckets, [counts[bucket] for bucket in buckets], sum_ns, max_ns)
+        return cls(buckets, [counts[bucket] for bucket in buckets], sum_ns, max_ns, step_ns)
 
     @property
     def total(self) -> int:
@@ -41,8 +45,30 @@ class Histogram(msgspec.Struct, frozen=True, array_like=True):
         wanted, seen = round(self.total * percent / 100, 6), 0
         for bucket, count in zip(self.buckets, self.counts, strict=True):
             if (seen := seen + count) >= wanted:
-                return self.max_ns if percent == 100 else min(_middle_ns(bucket), self.max_ns)
+                time_ns = self._between_steps(_middle_ns(bucket), wanted)
+                return self.max_ns if percent == 100 else min(time_ns, self.max_ns)
         return None
+
+    def _between_steps(self, near_ns: float, wanted: float) -> float:
+        """A clock with steps of 10 ns reads 143 ns as 140 seven times in ten, and otherwise as 150.
+
+        So each value is spread evenly over one step, and the time below which `wanted` of them lie
+        is found by bisection. It is within half a step of `near_ns`.
+        """
+        if (step_ns := self.step_ns) <= 1:
+            return near_ns
+        first, last = (
+            bisect.bisect(self.buckets, near_ns + gap_ns, key=_middle_ns)
+            for gap_ns in (-step_ns, step_ns)
+        )
+        wanted -= sum(self.counts[:first])
+        near = [(_middle_ns(self.buckets[i]), self.counts[i]) for i in range(first, last)]
+        low_ns, high_ns = max(near_ns - step_ns / 2, 0), near_ns + step_ns / 2
+        while high_ns - low_ns > step_ns / 100:
+            time_ns = (low_ns + high_ns) / 2
+            below = sum(n * min(max((time_ns - it) / step_ns + 0.5, 0), 1) for it, n in near)
+            low_ns, high_ns = (time_ns, high_ns) if below < wanted else (low_ns, time_ns)
+        return round((low_ns + high_ns) / 2, 1)
 
     def excess_ns(self, usual_ns: float, least_ns: float) -> float:
         """How much longer than `usual_ns` the values above `least_ns` took, in all."""

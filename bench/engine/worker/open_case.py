@@ -7,6 +7,8 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
+import msgspec
+
 from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.passes import Manner, Pass
 from lanebench.bench.engine.plan import needs
@@ -25,7 +27,7 @@ from lanebench.bench.engine.worker import runners
 from lanebench.bench.engine.worker.lead_in import LeadIn
 from lanebench.bench.engine.worker.runners import Buffer, Connection, Post
 from lanebench.bench.engine.workload import Seating, crowded, load, spec_of
-from lanebench.bench.host import numa
+from lanebench.bench.host import clock, numa
 from lanebench.bench.host.limits import Disturbance, read_text
 from lanebench.bench.host.load import process_waited_ns
 from lanebench.errors import ConfigurationError, CorruptError
@@ -68,7 +70,7 @@ class OpenCase:
         self._spec = spec_of(case)
         files = {name: _mapped(descriptors.pop(0)) for name in call.files}
         self._floor = ffi.from_buffer(files["floor"]) if "floor" in files else None
-        self._lead_in = LeadIn(case)
+        self._lead_in, self._clock_step_ns = LeadIn(case), clock.own_step_ns() or 0
         self._connections: list[Connection] = []
         self._binding: numa.Binding | None = None
         self._listeners: dict[str, Listener] = {}
@@ -128,6 +130,8 @@ class OpenCase:
         turn = runner.run(plan)
         for first in [*turn.asked, *turn.answered][:1]:
             first.waited_ns += max(process_waited_ns() - before_ns, 0)
+        for each in turn.asked:
+            each.latency = msgspec.structs.replace(each.latency, step_ns=self._clock_step_ns)
         floors_ns.append(self._probe_floor(2 * call.serial + 1))
         if plan.manner in (Manner.WARMUP, Manner.HEADLINE) and self._spec.audits:
             runner.audit()

@@ -99,8 +99,10 @@ def test_a_python_without_this_lanebench_is_refused_before_anything_starts(tmp_p
 
 def test_a_slower_variant_fails_the_gate_and_runs_in_processes_of_its_own(tmp_path):
     python, out = logging_python(tmp_path), tmp_path / "run"
-    given = variants(f"old:MARK=1 {python}", f"new:{python} MARK=2 --inject sync=200ms")
-    settings = SMALL | {"repeat": 4, "duration": None, "count": 2, "fail_over": "3%", "on": "mean"}
+    # The baseline has a delay too, or one wait for a CPU would change its time a hundredfold.
+    old, new = f"MARK=1 {python} --inject sync=10ms", f"{python} MARK=2 --inject sync=120ms"
+    given = variants(f"old:{old}", f"new:{new}")
+    settings = SMALL | {"repeat": 6, "duration": None, "count": 2, "fail_over": "3%", "on": "mean"}
     done = lanebench("run", *flags(**settings, out=out), *given)
     record = saved(out)
     (change,) = record["comparisons"]
@@ -113,7 +115,7 @@ def test_a_slower_variant_fails_the_gate_and_runs_in_processes_of_its_own(tmp_pa
     )
     assert 1.03 < change["ci95"][0] <= change["ratio"] <= change["ci95"][1]
     started = sorted((tmp_path / "started").read_text().splitlines())
-    assert started == sorted(["client 1", "server 1", "client 2", "server 2"] * 4)
+    assert started == sorted(["client 1", "server 1", "client 2", "server 2"] * 6)
     comment = (out / "comparison.md").read_text()
     assert "FAIL" in comment and "| new |" in comment
     assert "FAIL  new is slower" in lanebench("report", out).stdout

@@ -1,6 +1,7 @@
 import math
 import statistics
 
+import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -26,6 +27,18 @@ def test_percentiles_are_within_half_a_percent_however_the_values_are_split(valu
         exact = sorted(values)[math.ceil(len(values) * percent / 100) - 1]
         assert merged.percentile(percent) == pytest.approx(exact, rel=0.005)
     assert (merged.max_ns, merged.sum_ns, merged.total) == (max(values), sum(values), len(values))
+
+
+@pytest.mark.parametrize("step_ns", [10, 41])
+def test_a_median_is_read_between_the_steps_of_the_clock(step_ns):
+    for true_ns in range(130, 180):
+        starts_ns = range(10 * step_ns)
+        readings = [((it + true_ns) // step_ns - it // step_ns) * step_ns for it in starts_ns]
+        stepped = msgspec.structs.replace(histogram_of(readings), step_ns=step_ns)
+        merged = Histogram.merge([Histogram(), stepped])
+        assert merged.percentile(50) == pytest.approx(true_ns, abs=step_ns / 10)
+        found = [merged.percentile(each) for each in (1, 25, 50, 75, 99, 100)]
+        assert found == sorted(found)
 
 
 def test_an_early_stall_stays_in_the_tail():
