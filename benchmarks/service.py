@@ -3,9 +3,10 @@
 import itertools
 import statistics
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from benchmarks.harness import Bench, Target
+from lanebench.bench.engine.analysis.capacity import HEADROOM
 from lanebench.bench.engine.record.types import Result
 from lanebench.units import format_rounded, format_time
 
@@ -39,34 +40,48 @@ def _queue(bench: Bench, load: float) -> None:
 
 
 def _capacity(bench: Bench) -> None:
-    searches: list[list[Result]] = []
-    took_s = []
+    """Where the host's stalls leave a lane no rate, the limit is relaxed as the answer advises."""
+    searches = _searches(bench, _LIMIT_NS)
+    advised_ns = [
+        HEADROOM * each.capacity.attainable_ns["p99"]
+        for results in searches
+        for each in results
+        if each.capacity and each.capacity.stalls and not each.capacity_per_s
+    ]
+    for results in zip(*searches, strict=True):
+        _check(bench, results, _LIMIT_NS)
+    if limit_ns := round(max(advised_ns, default=0)):
+        for results in zip(*_searches(bench, limit_ns), strict=True):
+            _check(bench, results, limit_ns)
+
+
+def _searches(bench: Bench, limit_ns: int) -> list[list[Result]]:
+    searches, took_s = [], []
     for _ in range(min(max(bench.rounds, 2), _MOST_SEARCHES)):
         start = time.monotonic()
-        flags = {"transport": "shm,uds,tcp", "rate": "max", "require": f"p99<{_LIMIT_NS}ns"}
+        flags = {"transport": "shm,uds,tcp", "rate": "max", "require": f"p99<{limit_ns}ns"}
         searches.append(bench.record(**flags, **_QUESTION).results)
         took_s.append(time.monotonic() - start)
     detail = ", ".join(f"{each:.0f} s" for each in took_s)
     bench.report("--rate max for three lanes, s", max(took_s), Target(most=60), detail)
-    for results in zip(*searches, strict=True):
-        _check(bench, results[0].case.transport, [each.capacity_per_s or 0 for each in results])
+    return searches
 
 
-def _check(bench: Bench, lane: str, found: list[float]) -> None:
+def _check(bench: Bench, results: Sequence[Result], limit_ns: int) -> None:
     """A user who plans for four fifths of the answer should meet the limit."""
+    lane = f"{results[0].case.transport} with p99 under {format_time(limit_ns)}"
+    found = [each.capacity_per_s or 0 for each in results]
+    if not any(found):
+        bench.skip(lane, "no search found a rate")
+        return
     name, repeats = f"capacity of {lane}: most over least", Target(most=1.1)
     detail = ", ".join(f"{format_rounded(each)}/s" if each else "no rate" for each in found)
     bench.report(name, max(found) / min(found) if all(found) else None, repeats, detail)
-    name, rates = (
-        f"plain runs of {lane} at 80% that meet the limit",
-        [0.8 * it for it in found if it],
-    )
-    if not rates:
-        bench.report(name, None, _MET, "no search found a rate")
-        return
-    p99s_ns = []
-    for rate in itertools.islice(itertools.cycle(rates), bench.runs or _PLAIN_RUNS):
-        (result,) = bench.record(transport=lane, rate=rate, **_QUESTION).results
+    p99s_ns, rates = [], itertools.cycle(0.8 * each for each in found if each)
+    for rate in itertools.islice(rates, bench.runs or _PLAIN_RUNS):
+        flags = {"transport": results[0].case.transport, "rate": rate}
+        (result,) = bench.record(**flags, **_QUESTION).results
         p99s_ns.append(result.latency_ns.p99 or 0)
-    share = statistics.fmean(each < _LIMIT_NS for each in p99s_ns)
-    bench.report(name, share, _MET, f"p99 of {', '.join(map(format_time, sorted(p99s_ns)))}")
+    share = statistics.fmean(each < limit_ns for each in p99s_ns)
+    detail = f"p99 of {', '.join(map(format_time, sorted(p99s_ns)))}"
+    bench.report(f"plain runs of {lane}, at 80%: share that meet it", share, _MET, detail)

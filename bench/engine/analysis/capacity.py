@@ -6,11 +6,12 @@ from lanebench.bench.engine.analysis import names
 from lanebench.bench.engine.analysis.scope import Roster
 from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.record.figures import CAPACITY, LATENCIES
-from lanebench.bench.engine.record.types import Capacity, Result
+from lanebench.bench.engine.record.types import Capacity, Result, Stalls
 from lanebench.units import format_rounded, format_time
 
 #: A limit that is suggested lies this far above the figure, which was only just reached.
-_HEADROOM = 1.25
+HEADROOM = 1.25
+_IN_BURSTS = "That breaks the limit in some half seconds at any load, though not on average"
 
 
 def answers(results: Sequence[Result]) -> Iterator[tuple[str, bool]]:
@@ -20,12 +21,14 @@ def answers(results: Sequence[Result]) -> Iterator[tuple[str, bool]]:
     for result, search in searched:
         held = bool(result.capacity_per_s)
         text = f"{roster.name(result)} {(_held if held else _missed)(result, search)}."
+        if search.stalls and 0 < (result.capacity_per_s or 0) < (search.offered_per_s or 0):
+            text += f" That leaves room for stalls: {_stalls(search.stalls)}."
         if held and result.case.depth == 1:
             text += " That is one request at a time; --depth allows more."
         if search.stalled_share:
             text += " This record left stalled blocks out, so a plain run may miss the limit."
         if not held and search.attainable_ns:
-            relaxed = {name: _HEADROOM * ns for name, ns in search.attainable_ns.items()}
+            relaxed = {name: HEADROOM * ns for name, ns in search.attainable_ns.items()}
             text += f" It could keep {_limits(relaxed)}."
         if any(each.code in ("busy_cpu", "throttled") for each in result.warnings):
             text += " It did not have its CPUs to itself."
@@ -55,11 +58,18 @@ def _missed(result: Result, search: Capacity) -> str:
     over = [f"{k} is {format_time(ns)}" for k, ns in figures.items() if ns >= search.limits_ns[k]]
     text = f"holds no rate with {_limits(search.limits_ns)}: "
     load = CAPACITY.unit.format(search.offered_per_s or 0)
-    if stalls := search.stalls:
-        text += f"the host stalled it {_how_often(stalls.per_s)}, typically for "
-        text += f"{format_time(stalls.typical_ns)} and at most for {format_time(stalls.longest_ns)}"
-        return text + f". At loads up to {load}, {names.listed(over)}" * bool(over)
+    if search.stalls:
+        effect = f"At loads up to {load}, {names.listed(over)}" if over else _IN_BURSTS
+        return f"{text}{_stalls(search.stalls)}. {effect}"
     return f"{text}even at {load}, " + (names.listed(over) or "it fell behind")
+
+
+def _stalls(stalls: Stalls) -> str:
+    typical, longest = format_time(stalls.typical_ns), format_time(stalls.longest_ns)
+    return (
+        f"the host stalled it {_how_often(stalls.per_s)}, typically for {typical} "
+        f"and at most for {longest}"
+    )
 
 
 def _how_often(per_s: float) -> str:

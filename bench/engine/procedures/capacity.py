@@ -2,19 +2,19 @@
 
 One trial can find a quiet stretch between two stalls, and a user's service cannot. So a load counts
 only if all the requests that any trial sent at it, or at a lighter load, meet the limits together.
+That load must also leave room for a burst of the stalls that stalls.py finds.
 """
 
-import math
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from lanebench.bench.engine.analysis.requirements import Requirement
 from lanebench.bench.engine.case import Case
+from lanebench.bench.engine.procedures.stalls import Watch
 from lanebench.bench.engine.record.figures import CAPACITY, LATENCIES, Figure, Figures, Totals
 from lanebench.bench.engine.record.trial_bands import totals_of
-from lanebench.bench.engine.record.types import Capacity, LoadPoint, Notice, Result, Stalls
+from lanebench.bench.engine.record.types import Capacity, LoadPoint, Notice, Result
 from lanebench.bench.engine.run.blocks import Block
 from lanebench.bench.engine.workload import Knob
 
@@ -22,8 +22,6 @@ from lanebench.bench.engine.workload import Knob
 CONFIRMING_BLOCKS = 5
 #: A lane that ends further behind than this share of its time is living on its queue.
 _MOST_BEHIND = 0.02
-#: Queueing alone hardly ever delays a request to this many times the usual p90. A stall does.
-_STALL_FACTOR = 8
 
 #: The blocks that were played at each load, in operations a second.
 _Tried = Mapping[float, Sequence[Block]]
@@ -33,20 +31,14 @@ _Tried = Mapping[float, Sequence[Block]]
 class Searched:
     """How one trial's search ended."""
 
+    #: The lane's rate when requests are sent as fast as they are answered.
+    flat_out_per_s: float
     #: The highest load at which most blocks met the limits, or else the lightest load.
     sustained_per_s: float
     #: The load that it ended on, and whether all the requests at that load met the limits.
     per_s: float
     held: bool
     tried: _Tried
-
-
-class _Stalled(NamedTuple):
-    """A block in which an end stopped."""
-
-    longest_ns: float
-    #: At least this many separate stalls are needed to explain its late requests.
-    stalls: int
 
 
 def holds(case: Case, limits: Sequence[Requirement], blocks: Sequence[Block]) -> bool:
@@ -71,12 +63,14 @@ def conclude(
         tried.setdefault(per_s, []).extend(blocks)
     top_per_s = statistics.median_low(each.sustained_per_s for each in searches)
     sustained = {per_s: blocks for per_s, blocks in tried.items() if per_s <= top_per_s}
-    stalled = list(_stalled(sustained, min(each.limit for each in limits)))
-    watched_s = sum(block.window_s for block in _up_to(sustained, top_per_s))
-    hopeless = any(_break_any_load(stalled, watched_s, each) for each in limits)
-    found_per_s = None if hopeless else _highest(case, limits, searches, tried)
+    watch = Watch.of(sustained, min(each.limit for each in limits))
+    taken = max(watch.taken(each.figure, each.limit) for each in limits)
+    held_per_s = _highest(case, limits, searches, tried) if taken < 1 else None
+    # The queue that a stall leaves drains only as fast as the lane has time to spare.
+    most_per_s = (1 - taken) * statistics.median(each.flat_out_per_s for each in searches)
+    found_per_s = held_per_s and min(held_per_s, most_per_s)
 
-    offered_per_s = found_per_s or top_per_s
+    offered_per_s = held_per_s or top_per_s
     pooled, own = totals_of(case, _up_to(tried, offered_per_s)), tried[offered_per_s]
     for figure in (each for each in LATENCIES if each.pooled):
         figure.put(result, max(figure.of(result) or 0, _value(figure, pooled)))
@@ -91,14 +85,13 @@ def conclude(
         unit_per_s=knob.per_s,
         offered_per_s=offered_per_s,
         cpus=cpu_ns / 1e9 / sum(block.window_s for block in own),
+        stalls=watch.summary(),
         curve=[_point(case, per_s, tried[per_s]) for per_s in sorted(tried)],
     )
-    if stalled:
-        lengths_ns = [each.longest_ns for each in stalled]
-        per_s = sum(each.stalls for each in stalled) / watched_s
-        capacity.stalls = Stalls(per_s, statistics.median(lengths_ns), max(lengths_ns))
     if not found_per_s:
-        capacity.attainable_ns = {it.figure.name: _value(it.figure, pooled) for it in limits}
+        capacity.attainable_ns = {
+            it.figure.name: watch.bearable_ns(it.figure, _value(it.figure, pooled)) for it in limits
+        }
     elif missed := sum(not each.held for each in searches):
         text = f"{missed} of {len(searches)} trials found no rate that meets the limit."
         result.warnings.append(Notice("unsteady", f"{text} The host's stalls may be the cause."))
@@ -121,28 +114,6 @@ def _put_capacity(result: Result, per_s: float | None) -> None:
     result.capacity_per_s = per_s
     widened = (min(ends[0], per_s), max(ends[1], per_s)) if ends and per_s else None
     result.ci95[CAPACITY.interval_key] = widened
-
-
-def _stalled(sustained: _Tried, limit_ns: float) -> Iterator[_Stalled]:
-    """The blocks with a delay that is over the limit, and that their load does not explain."""
-    usual_ns = math.inf
-    for per_s in sorted(sustained, reverse=True):
-        latencies = [block.asked.latency for block in sustained[per_s]]
-        usual_ns = min(usual_ns, statistics.median_low(it.percentile(90) or 0 for it in latencies))
-        least_ns = max(limit_ns, _STALL_FACTOR * usual_ns)
-        for latency in (each for each in latencies if each.max_ns > least_ns):
-            # One stall delays the requests that arrive in it, and at most as many while it drains.
-            caught = 2 * latency.max_ns / 1e9 * per_s + 1
-            yield _Stalled(latency.max_ns, max(int(latency.count_above(least_ns) / caught), 1))
-
-
-def _break_any_load(stalled: Sequence[_Stalled], watched_s: float, limit: Requirement) -> bool:
-    """However light the load, a request that is due early in a stall waits out the rest of it."""
-    if not limit.figure.pooled:
-        return False
-    late_ns = sum(max(each.longest_ns - limit.limit, 0) for each in stalled)
-    allowed = 1 / limit.figure.least_ops if limit.figure.least_ops else 0
-    return late_ns > allowed * watched_s * 1e9
 
 
 def _up_to(tried: _Tried, most_per_s: float) -> list[Block]:

@@ -29,7 +29,7 @@ _OCTAVE = round(math.log(2, LOAD_STEP))
 _FLAT_OUT_S, _FLAT_OUT_BLOCKS = 0.025, 2
 #: A block that only steers the search lasts this share of --duration.
 _STEERING_SHARE = 0.5
-_VOTES = 3
+_VOTES, _LIGHTER_BLOCKS = 3, 2
 #: The lightest load lies between these shares of the flat-out rate, and near this rate if it can:
 #: below it, a block with enough operations takes long.
 _LIGHTEST_SHARES, _LIGHT_PER_S = (1 / 1024, 1 / 8), 200
@@ -98,7 +98,7 @@ class _Climb:
         played.chosen = {self._knob.key: per_s / self._knob.per_s}
         played.capacity_per_s = per_s if held else None
         tried = {LOAD_STEP**each: blocks for each, blocks in self._tried.items()}
-        played.outcome = Searched(LOAD_STEP**sustained, per_s, held, tried)
+        played.outcome = Searched(most_per_s, LOAD_STEP**sustained, per_s, held, tried)
 
     def _bisect(self, lightest: int, failing: int) -> Generator[list[Pass], None, tuple[int, bool]]:
         """It comes from above, since a lane that falls asleep can be slower at a lighter load."""
@@ -129,12 +129,12 @@ class _Climb:
         return True
 
     def _sample_lighter(self, rung: int, lightest: int) -> Rounds:
-        """Add lighter loads for the chart, where they are quick to measure."""
+        """Add lighter loads, if they are quick to measure. No queue hides a stall at those."""
         for octaves in (1, 2, 3):
             lighter = _landing(rung - octaves * _OCTAVE)
             quick = self._least_ops / LOAD_STEP**lighter <= (self._case.duration_s or 0)
             if quick and lighter >= lightest and lighter not in self._tried:
-                yield from self._try(lighter, 1, _STEERING_SHARE)
+                yield from self._try(lighter, _LIGHTER_BLOCKS)
 
     def _try(self, rung: int, times: int, share: float = 1) -> _Blocks:
         case, per_s = self._case, LOAD_STEP**rung

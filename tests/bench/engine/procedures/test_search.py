@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+import random
 
 import pytest
 from support import QUICK, flags, lanebench, own_codes, plan_of, saved
@@ -29,12 +30,14 @@ _RECORDER = Recorder()
 class Lane:
     """Its latency is the service time over the idle share, and overload builds a queue.
 
-    The host stops it for `stall_ns` once in every `every_s`, first at `first_s`.
+    The host stops it for `stall_ns` once in every `every_s`, first at `first_s`. With a seed, the
+    gaps between its stalls are random, and that is their mean.
     """
 
-    def __init__(self, slows=True, stall_ns=0, every_s=math.inf, first_s=0.0):
+    def __init__(self, slows=True, stall_ns=0, every_s=math.inf, first_s=0.0, seed=None):
         self.slows, self.stall_ns, self.every_s = slows, stall_ns, every_s
         self.next_s = first_s if stall_ns else math.inf
+        self.luck = seed and random.Random(seed)
 
     def block(self, plan):
         per_s = min(plan.load or MOST_PER_S, MOST_PER_S)
@@ -44,7 +47,8 @@ class Lane:
             self.next_s -= 1 / per_s
             waiting_ns = max(waiting_ns - idle * 1e9 / per_s, 0)
             if self.next_s <= 0:
-                self.next_s, waiting_ns = self.every_s, waiting_ns + self.stall_ns
+                self.next_s = self.luck.expovariate(1 / self.every_s) if self.luck else self.every_s
+                waiting_ns += self.stall_ns
             lib.histogram_add(_RECORDER.pointer, round(SERVICE_NS / idle + waiting_ns))
         window_ns = round(ops / per_s * 1e9 + waiting_ns)
         span_ns = round(ops / plan.load * 1e9) if plan.load else 0
@@ -96,13 +100,26 @@ def test_a_stall_in_one_trial_of_many_still_breaks_a_limit_on_the_maximum():
     assert calm.capacity_per_s and not stalled.capacity_per_s
 
 
-@pytest.mark.parametrize("every_s", [0.23, 0.41, 0.97])
+@pytest.mark.parametrize("every_s", [0.97, 1.5, 2.3])
 def test_a_long_plain_run_at_four_fifths_of_the_answer_meets_the_limit(every_s):
     stalling = {"stall_ns": 2 * 10**6, "every_s": every_s}
     found, _ = search("p99<500us", Lane(**stalling), trials=5)
     plain = Lane(**stalling).block(Pass(Manner.HEADLINE, 10, load=0.8 * found.capacity_per_s))
     assert plain.asked.latency.percentile(99) < 500_000 and found.capacity_per_s > 2000
     assert found.latency_ns.max >= 2 * 10**6
+
+
+def test_short_plain_runs_at_four_fifths_of_the_answer_outlast_random_stalls():
+    met, capped = [], 0
+    for seed, every_s in enumerate([0.4, 0.8, 1.5, 3] * 5, 1):
+        lane = Lane(stall_ns=2 * 10**6, every_s=every_s, seed=seed)
+        found, _ = search("p99<500us", lane, trials=5)
+        ((text, held),) = answers([found])
+        capped += "That leaves room for stalls: the host stalled it" in text
+        assert held or (every_s < 1 and found.capacity.attainable_ns["p99"] > 500_000)
+        plain = Pass(Manner.HEADLINE, 0.5, load=held and 0.8 * found.capacity_per_s)
+        met += [lane.block(plain).asked.latency.percentile(99) < 500_000 for _ in range(20 * held)]
+    assert capped and sum(met) >= 0.9 * len(met)
 
 
 def test_a_loose_limit_does_not_let_a_lane_live_on_its_queue():
