@@ -60,6 +60,8 @@ class Pass(msgspec.Struct, frozen=True):
     untimed: bool = False
     #: Seeds its random arrivals and server times. Lanes that take turns share it.
     luck: int = 0
+    #: As the case's cast says.
+    shares_copies: bool = False
     #: In a search, the value of the workload's `knob`; with 0 it goes as fast as it can.
     load: float | None = None
     #: What a workload's own procedure tells its own ends.

@@ -10,7 +10,8 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import codes, measure, two_cpus
+from support import ALLOWED, QUICK, codes, flags, measure, saved, two_cpus
+from support import lanebench as command
 
 import lanebench
 from lanebench.errors import ConfigurationError, DeadlineError, LanebenchError, PeerLostError
@@ -92,6 +93,14 @@ def test_and_nowhere_else():
     for unsuited in ({"wait": "block"}, {"depth": 2}, {"copy": "plain"}, {"loop": "python"}):
         (result,) = measure(**LONG | unsuited)
         assert "halves_bytes" not in result["lane"]["client"] and "halves" not in codes(result)
+
+
+@two_cpus
+def test_nor_in_a_sweep_where_they_would_hide_the_distance_between_cpus(tmp_path):
+    given = flags(**QUICK | LONG, pairs=f"{ALLOWED[0]}:{ALLOWED[1]}", out=tmp_path)
+    assert command("sweep", *given).returncode == 0
+    (result,) = saved(tmp_path)["results"]
+    assert all("halves_bytes" not in facts for facts in result["lane"].values())
 
 
 @two_cpus

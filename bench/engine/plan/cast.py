@@ -41,6 +41,8 @@ class Cast:
     clients: tuple[Seat, ...]
     servers: tuple[Seat, ...] = ()
     links: tuple[Pairing, ...] = ()
+    #: Whether two ends may share the copying of a message, where their workload allows that.
+    shares_copies: bool = True
 
     @property
     def seats(self) -> tuple[Seat, ...]:

@@ -3,12 +3,13 @@
 import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.plan import catalogue
+from lanebench.bench.engine.plan.cast import Cast
 from lanebench.bench.engine.plan.given import Given
 from lanebench.bench.engine.plan.product import MAX_CASES, SharedCpuError
 from lanebench.bench.engine.plan.site import Site
@@ -124,6 +125,11 @@ class Sweep(Site):
             self._spreads[counts] = [self._spread(place.cpus, *counts) for place in self.pairs]
         for clients, servers in self._spreads[counts]:
             yield case.replace(client_cpus=clients, server_cpus=servers)
+
+    def cast(self, case: Case) -> Cast:
+        """Ends that share a copy keep half of it in the sender's cache, which would hide the very
+        distance that a sweep looks for."""
+        return replace(super().cast(case), shares_copies=False)
 
     def placement(self, case: Case) -> tuple[str | None, str | None]:
         detail = self._details.get((case.client_cpus[0], case.server_cpus[0]))

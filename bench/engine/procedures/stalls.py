@@ -1,7 +1,7 @@
 """The host's stalls during a search for capacity, and how much of a limit they use up.
 
-Stalls come in bursts, which a long search averages away and a short run does not. So they are judged
-by a bad stretch of time that is as long as such a run.
+Stalls come in bursts, which a long search averages away and a short run does not. So they are
+judged by a bad stretch of time that is as long as such a run.
 """
 
 import math
@@ -60,7 +60,7 @@ class Watch:
         cls, sustained: Mapping[float, Sequence[Block]], least_ns: Mapping[float, float]
     ) -> "Watch":
         stalled, watched_s = [], 0.0
-        for per_s, block in ((per_s, it) for per_s in least_ns for it in sustained[per_s]):
+        for per_s, block in ((load, it) for load in least_ns for it in sustained[load]):
             if (latency := block.asked.latency).max_ns > least_ns[per_s]:
                 # A stall delays the requests that arrive in it, and at most as many as it drains.
                 caught = 2 * latency.max_ns / 1e9 * per_s + 1

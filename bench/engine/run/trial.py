@@ -148,7 +148,8 @@ class Trial:
                 self._before_step()
                 with self._blaming(each):
                     if isinstance(step, Pass):
-                        self._play(each, msgspec.structs.replace(step, luck=luck), number)
+                        own = {"luck": luck, "shares_copies": each.cast.shares_copies}
+                        self._play(each, msgspec.structs.replace(step, **own), number)
                     else:
                         self._play_matches(step)
 

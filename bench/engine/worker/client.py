@@ -104,7 +104,7 @@ class Client(Runner):
             self.meet(sender.marker)
         if probe:
             self.set_probe(probe)
-        with runners.lent(self.case, self.channels[0], sender.struct.inbox):
+        with runners.lent(self.case, plan, self.channels[0], sender.struct.inbox):
             measurement = runners.stamped(sender.time(limits, lambda: self.play(loop)), probe)
         self.set_probe(None)
         return Turn([measurement], [thread.measurement(0)] if thread else [])

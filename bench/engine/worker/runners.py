@@ -115,8 +115,8 @@ def in_place(case: Case, plan: Pass) -> bool:
     return case.payload == "inplace" or plan.manner is Manner.IN_PLACE
 
 
-def lent(case: Case, channel: Channel, inbox: Any) -> AbstractContextManager[None]:
-    shares = case.loop == "native" and spec_of(case).shares_copies
+def lent(case: Case, plan: Pass, channel: Channel, inbox: Any) -> AbstractContextManager[None]:
+    shares = plan.shares_copies and case.loop == "native" and spec_of(case).shares_copies
     return instruments.lent(channel, inbox if shares else ffi.NULL)
 
 

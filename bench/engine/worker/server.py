@@ -69,6 +69,7 @@ class ServerThread:
         self.serve_ready = self._python.serve_ready
 
     def begin(self, plan: Pass, index: int) -> None:
+        self._plan = plan
         self._probe = self._python.probe = runners.probe_for(self._case, plan, client=False)
         self._python.in_place = runners.in_place(self._case, plan)
         self.struct.probe = self._probe.pointer if self._probe else ffi.NULL
@@ -85,7 +86,7 @@ class ServerThread:
         for channel in self._channels:
             channel.recv(math.inf)
         cpu_start_ns = time.process_time_ns()
-        with runners.lent(self._case, self._channels[0], self._sessions[0].inbox):
+        with runners.lent(self._case, self._plan, self._channels[0], self._sessions[0].inbox):
             for channel in self._channels:
                 channel.send(self._marker)
             if self._probe:
