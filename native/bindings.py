@@ -27,7 +27,9 @@ STAGES: dict[str, int] = {
     name: getattr(lib, f"STAGE_{name.upper()}")
     for name in ("slot", "copy", "sync", "wait", "serve", "codec", "device", "idle")
 }
-HUGE_PAGE_BYTES = 2 << 20
+LINE_BYTES, HUGE_PAGE_BYTES = 64, 2 << 20
+#: What `fcntl` needs to seal a memory file. Not every build of Python has these names.
+ADD_SEALS, GET_SEALS, SEAL_SHRINK, SEAL_GROW, SEAL_FUTURE_WRITE = 1033, 1034, 2, 4, 16
 
 
 def private_memory(size_bytes: int) -> memoryview:
@@ -39,6 +41,11 @@ def private_memory(size_bytes: int) -> memoryview:
         memory.madvise(mmap.MADV_HUGEPAGE)
     start = -address_of(memory) % HUGE_PAGE_BYTES
     return memoryview(memory)[start : start + size_bytes]
+
+
+def whole_lines(size_bytes: int) -> int:
+    """The size, rounded up to whole cache lines, and to one at least."""
+    return -(-max(size_bytes, 1) // LINE_BYTES) * LINE_BYTES
 
 
 def memory_file() -> int:

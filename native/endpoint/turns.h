@@ -7,6 +7,7 @@
 #define LB_ENDPOINT_TURNS_H
 
 #include "endpoint/beacon.h"
+#include "pool/host_memory.h"
 
 /* Takes the turn, after any other thread that has it, and repeats `what` until it succeeds. */
 int begin(Endpoint *self, step *what, struct call *call);

@@ -75,8 +75,9 @@ static bool await_fetch(struct ring *ring, size_t count) {
 }
 
 void ring_send_halves(struct ring *ring, char *to, const char *from, size_t count) {
-    uint64_t inbox;
-    if (count < 2 * PAGE_BYTES || !await_inbox(ring, count) || !(inbox = read_count(&ring->theirs->inbox))) {
+    bool offered = count >= 2 * PAGE_BYTES && await_inbox(ring, count);
+    uint64_t inbox = offered ? read_count(&ring->theirs->inbox) : 0;
+    if (!inbox) {
         memcpy(to, from, count);
         return;
     }

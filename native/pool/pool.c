@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -12,6 +11,7 @@
 #include <unistd.h>
 
 #include "core/order.h"
+#include "pool/host_memory.h"
 
 /* The file's layout. Each class has twice the capacity of the one before, and the first is a whole
  * number of pages on any host. */
@@ -28,8 +28,6 @@ _Static_assert(SMALLEST_BYTES << (CLASSES - 1) == BLOCK_MOST_BYTES, "the last cl
 /* Other blocks keep theirs for this long, in case another message follows, unless they are huge. */
 #define LINGER_NS 500000000u
 #define HUGE_BYTES ((size_t)512 << 20)
-/* From this size up, a block is refused if the host does not have the memory for it. */
-#define CHECKED_BYTES ((size_t)64 << 20)
 #define NEVER UINT64_MAX
 
 #ifndef MADV_POPULATE_WRITE
@@ -343,30 +341,6 @@ void pool_vacate(struct pool *pool, unsigned seat) {
 }
 
 /* Blocks. */
-
-/* The number that follows `label` at the start of a line of the file, or else `otherwise`. */
-static size_t figure_in(const char *path, const char *label, size_t otherwise) {
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return otherwise;
-    size_t figure = otherwise, length = strlen(label);
-    for (char line[128]; fgets(line, sizeof line, file);)
-        if (!strncmp(line, label, length) && sscanf(line + length, "%zu", &figure) == 1)
-            break;
-    fclose(file);
-    return figure;
-}
-
-/* To touch more memory than the host or the container has gets some process killed, so it is better
- * to refuse. Only a container sees a limit at the root of the cgroups. */
-bool host_has(size_t bytes) {
-    if (bytes < CHECKED_BYTES)
-        return true;
-    size_t used = figure_in("/sys/fs/cgroup/memory.stat", "anon ", 0) +
-                  figure_in("/sys/fs/cgroup/memory.stat", "shmem ", 0);
-    return bytes / 1024 <= figure_in("/proc/meminfo", "MemAvailable:", SIZE_MAX) &&
-           used + bytes <= figure_in("/sys/fs/cgroup/memory.max", "", SIZE_MAX);
-}
 
 static struct block *put_to_use(struct block *block, size_t size, unsigned seat) {
     block->size = size;

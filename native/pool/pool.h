@@ -62,9 +62,6 @@ void pool_close(struct pool *pool);
 /* Takes back all that a reader that is leaving held, but for what this process is using there. */
 void pool_vacate(struct pool *pool, unsigned seat);
 
-/* Whether the host and the container have this much more memory. A small amount is not checked. */
-bool host_has(size_t bytes);
-
 /* Returns a block with one reference, or null if memory is short. It lies in `pool` if that is not
  * null, the message is long enough and the pool has a free block. Otherwise it is private. */
 struct block *block_new(struct pool *pool, size_t size);

@@ -94,7 +94,7 @@ def explain(error: Exception) -> LanebenchError:
         return error
     code = getattr(error, "errno", None)
     if isinstance(error, MemoryError) or code == errno.ENOMEM:
-        return OutOfMemoryError("memory ran out.", "Lower --size, --slots or --rows.")
+        return OutOfMemoryError("memory ran out.", "Lower --size or --slots, or use smaller tables.")
     if code in (errno.EMFILE, errno.ENFILE):
         return LanebenchError("there are too many open files.", "Raise the limit (ulimit -n 1024).")
     return LanebenchError(

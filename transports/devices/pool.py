@@ -9,11 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from lanebench.errors import UnavailableError
-from lanebench.native.bindings import ffi, lib, memory_file
+from lanebench.native.bindings import ADD_SEALS, GET_SEALS, SEAL_SHRINK, ffi, lib, memory_file
 from lanebench.transports.devices.device import Device, Tensor, first_line, over
 
-# Not every build of Python has these names.
-_ADD_SEALS, _GET_SEALS, _SEAL_SHRINK = 1033, 1034, 2
 _COUNT_BYTES = 8
 
 
@@ -31,7 +29,7 @@ class Pool:
         descriptor = memory_file()
         try:
             os.ftruncate(descriptor, size_bytes)
-            fcntl.fcntl(descriptor, _ADD_SEALS, _SEAL_SHRINK)
+            fcntl.fcntl(descriptor, ADD_SEALS, SEAL_SHRINK)
             pool = cls(device, _mapped(descriptor), descriptor)
         except BaseException:
             os.close(descriptor)
@@ -88,7 +86,7 @@ def _opened(pid: int | None, number: int, inode: int) -> Tensor:
         raise ValueError("it is not a pool")
     descriptor = os.open(path, os.O_RDWR | os.O_NONBLOCK | os.O_NOCTTY)
     try:
-        sealed = fcntl.fcntl(descriptor, _GET_SEALS) & _SEAL_SHRINK
+        sealed = fcntl.fcntl(descriptor, GET_SEALS) & SEAL_SHRINK
         if not sealed or os.fstat(descriptor).st_ino != inode:
             raise ValueError("it is not that pool")
         return _mapped(descriptor)

@@ -118,6 +118,10 @@ def _declared(transport: Transport) -> list[Setting[Any]]:
     return [each for each in transport.settings if isinstance(each, Setting)]
 
 
+#: A flag, and the space before its value if it has one. What follows `docker run` is not ours.
+_FLAG = re.compile(r"(?<!docker run )(--[a-z][a-z-]*[a-z])( (?=\d|python))?")
+
+
 @contextlib.contextmanager
 def _naming_arguments(transport: Transport) -> Iterator[None]:
     """A transport's errors name flags of the command line. This names the arguments instead."""
@@ -129,9 +133,10 @@ def _naming_arguments(transport: Transport) -> Iterator[None]:
             key, whose = each.overrides or each.key, "the peer's " * bool(each.overrides)
             names[each.flag] = f"{whose}?{key}="
         names |= {f"--{each}": f"?{each}=" for each in transport.settings if isinstance(each, str)}
-        # What follows `docker run` is a flag of that program.
-        flag = re.compile(r"(?<!docker run )--[a-z][a-z-]*[a-z]")
-        text = flag.sub(lambda found: names.get(found[0], found[0]), str(error))
-        text = re.sub(r"(\?\w+=) (?=\d|python)", r"\1", text)  # a value follows its key at once
-        error.args = (text.replace(", slots or --rows", " or slots"),)
+
+        def renamed(found: re.Match[str]) -> str:
+            name = names.get(found[1], found[1])
+            return name if name.endswith("=") else name + (found[2] or "")
+
+        error.args = (_FLAG.sub(renamed, str(error)),)
         raise

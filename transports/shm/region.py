@@ -6,13 +6,19 @@ import mmap
 import os
 import weakref
 
-from lanebench.native.bindings import ffi, lib, memory_file, private_memory
+from lanebench.native.bindings import (
+    ADD_SEALS,
+    SEAL_FUTURE_WRITE,
+    SEAL_GROW,
+    SEAL_SHRINK,
+    ffi,
+    lib,
+    memory_file,
+    private_memory,
+)
 from lanebench.transports.interface.region import Operation, Region, RegionChannel
 from lanebench.transports.interface.transport import Options
 from lanebench.transports.meeting.wire import Wire
-
-# Not every build of Python has these names.
-_ADD_SEALS, _SEAL_SHRINK, _SEAL_GROW, _SEAL_FUTURE_WRITE = 1033, 2, 4, 16
 
 
 class SharedRegion(Region):
@@ -25,11 +31,11 @@ class SharedRegion(Region):
             memory = mmap.mmap(own, size_bytes or 1)
             with contextlib.suppress(OSError):
                 memory.madvise(mmap.MADV_HUGEPAGE)
-            fcntl.fcntl(own, _ADD_SEALS, _SEAL_SHRINK | _SEAL_GROW)
+            fcntl.fcntl(own, ADD_SEALS, SEAL_SHRINK | SEAL_GROW)
             if rights == Operation.GET:
                 # Or the peer could open it again, to write. It needs Linux 5.1.
                 with contextlib.suppress(OSError):
-                    fcntl.fcntl(own, _ADD_SEALS, _SEAL_FUTURE_WRITE)
+                    fcntl.fcntl(own, ADD_SEALS, SEAL_FUTURE_WRITE)
                 self.descriptor = os.open(f"/proc/self/fd/{own}", os.O_RDONLY)
             else:
                 self.descriptor = os.dup(own)

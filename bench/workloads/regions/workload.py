@@ -10,14 +10,14 @@ from lanebench.bench.workloads.shared.bidirectional import BIDIRECTIONAL, requir
 from lanebench.bench.workloads.shared.devices import plan as devices
 from lanebench.bench.workloads.shared.one_sided import require_regions, without_messages
 from lanebench.errors import InapplicableError, UsageError
-from lanebench.native.bindings import lib
+from lanebench.native.bindings import lib, whole_lines
 
-_LINE_BYTES, _WORD_BYTES = 64, 8
+_WORD_BYTES = 8
 
 
 def stride(case: Case) -> int:
     """The distance between payloads in memory: each starts a cache line."""
-    return -(-max(case.size_bytes, 1) // _LINE_BYTES) * _LINE_BYTES
+    return whole_lines(case.size_bytes)
 
 
 def buffer_bytes(case: Case) -> int:

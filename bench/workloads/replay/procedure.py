@@ -71,8 +71,8 @@ class Procedure(rounds.Procedure):
                 captured_ns = program_of(self.given).typical_ns(*journeys_ns)
                 # The program's transport cannot have taken longer than its whole request did.
                 scale = captured_ns / max(statistics.median(theirs.values()), captured_ns, 1)
-                middles = (scale * statistics.median(it) for it in (ours.values(), savings_ns))
-                self._found.append((captured_ns, next(middles), next(middles)))
+                transport_ns, saving_ns = map(statistics.median, (ours.values(), savings_ns))
+                self._found.append((captured_ns, scale * transport_ns, scale * saving_ns))
 
     def fill(self, result: Result, grain: Grain) -> None:
         super().fill(result, grain)

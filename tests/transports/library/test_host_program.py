@@ -132,6 +132,28 @@ def test_a_signal_that_comes_while_a_message_is_being_released_does_not_take_it(
         assert server.recv() == b"next"
 
 
+def test_no_signal_costs_accept_a_connection():
+    """Each signal comes a little later than the last, until one misses the call."""
+    source = """
+import contextlib, lanebench, signal, sys
+from concurrent.futures import ThreadPoolExecutor
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+with lanebench.listen(sys.argv[1]) as listener, ThreadPoolExecutor(1) as pool:
+    for turn in range(200):
+        dialled, accepted = pool.submit(lanebench.connect, listener.url), []
+        assert lanebench.wait([listener])
+        client, delay_s = dialled.result(), turn / 1e7
+        while not accepted:
+            with contextlib.suppress(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, delay_s := 1.1 * delay_s + 1e-6)
+                accepted.extend(map(listener.accept, [1]))  # C keeps what the call returns
+                signal.setitimer(signal.ITIMER_REAL, 0)
+        client.close()
+        accepted[0].close()
+"""
+    subprocess.run([sys.executable, "-c", source, fresh("uds")], check=True, timeout=120)
+
+
 def test_any_signal_is_held_back_from_a_transport_in_python_and_then_answered():
     with lanebench.publish(fresh("shm")) as writer, lanebench.subscribe(writer.url) as reader:
         publish = writer._link.publish

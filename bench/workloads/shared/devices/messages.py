@@ -16,7 +16,7 @@ from lanebench.bench.engine.worker.runners import Buffer, Connection, Post, Runn
 from lanebench.bench.engine.workload import spec_of
 from lanebench.bench.workloads.shared.devices import plan
 from lanebench.bench.workloads.shared.devices.memory import EndMemory, Stopwatch, hear, tell
-from lanebench.native.bindings import Probe
+from lanebench.native.bindings import LINE_BYTES, Probe, whole_lines
 from lanebench.transports.devices.device import device_named, over
 from lanebench.transports.devices.pool import Count, Pool
 from lanebench.transports.interface.channel import Channel
@@ -25,7 +25,7 @@ from lanebench.units import KIB
 
 #: Where a payload lies in the pool, its size, and the sender's count of bytes before it.
 _NOTE = struct.Struct("<3Q")
-_PIECES, _LEAST_PIECE_BYTES, _LINE_BYTES = 8, 256 * KIB, 64
+_PIECES, _LEAST_PIECE_BYTES = 8, 256 * KIB
 
 
 class _Route:
@@ -76,13 +76,13 @@ class _IntoPool(_Route):
     def __init__(self, case: Case, memory: EndMemory, size_bytes: int) -> None:
         super().__init__(case, memory, size_bytes)
         self._places = plan.places_of(case, spec_of(case).overlaps)
-        self._stride = size_bytes + -size_bytes % _LINE_BYTES
+        self._stride = whole_lines(size_bytes)
         host, self._in_pieces = device_named("cpu"), case[plan.ROUTE] == plan.PINNED
         home = host if self._in_pieces else memory.device
         self._pool = Pool.make(home, self._places * self._stride)
         if self._in_pieces:
             memory.device.pin(self._pool.tensor, self)
-        self._page = Pool.make(host, _LINE_BYTES)
+        self._page = Pool.make(host, LINE_BYTES)
         self._filled, self._sent, self._sent_bytes = Count(self._page), 0, 0
 
     def description(self) -> object:

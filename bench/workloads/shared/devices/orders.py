@@ -12,14 +12,14 @@ from lanebench.bench.engine.worker.runners import Buffer
 from lanebench.bench.workloads.shared.devices import plan
 from lanebench.bench.workloads.shared.devices.memory import EndMemory, Stopwatch, hear
 from lanebench.bench.workloads.shared.devices.pages import Numbers, Pages, copy_each, packed
-from lanebench.native.bindings import Probe, lib
+from lanebench.native.bindings import Probe, lib, whole_lines
 from lanebench.transports.devices.device import Tensor, device_named, over
 from lanebench.transports.devices.pool import Pool
 from lanebench.transports.interface import instruments
 from lanebench.transports.interface.channel import Channel
 from lanebench.transports.interface.transport import Options
 
-_GET, _PUT, _LINE_BYTES = int(lib.REGION_GET), int(lib.REGION_PUT), 64
+_GET, _PUT = int(lib.REGION_GET), int(lib.REGION_PUT)
 
 
 class Order(NamedTuple):
@@ -102,7 +102,7 @@ class Staged(Orders):
     def options(self, usual: Options) -> Options:
         # An order's place is filled before the lane is asked for a slot, so there is one more.
         self._places, self._started = usual.slots + 1, 0
-        self._stride = self.case.size_bytes + -self.case.size_bytes % _LINE_BYTES or _LINE_BYTES
+        self._stride = whole_lines(self.case.size_bytes)
         self._offsets: deque[int] = deque()
         view = Buffer(self._places * self._stride, 0).view
         self._staging = over(view)
