@@ -46,7 +46,7 @@ def _capacity(bench: Bench) -> None:
         HEADROOM * each.capacity.attainable_ns["p99"]
         for results in searches
         for each in results
-        if each.capacity and each.capacity.stalls and not each.capacity_per_s
+        if each.capacity and each.capacity.attainable_ns
     ]
     for results in zip(*searches, strict=True):
         _check(bench, results, _LIMIT_NS)

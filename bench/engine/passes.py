@@ -16,7 +16,7 @@ class Manner(enum.Enum):
     TIMED = "timed"
     #: With a read of the clock at each stage's boundary.
     STAMPED = "stamped"
-    #: With payloads written and read in their slots.
+    #: With payloads written and read in their slots; and if paced, at depth 1.
     IN_PLACE = "in-place"
     # From here on nothing waits behind another request: one client sends, and if paced, at depth 1.
     ALONE = "alone"

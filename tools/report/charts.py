@@ -206,7 +206,7 @@ def _against_limits(scope: Scope, figure: Figure, limits: Limits) -> Iterator[Ba
     caption = f"The dashed line is {names.listed(list(marked))}." + _MORE * (
         len(shown) < len(results)
     )
-    caption += f" {THIN} Rests on too few operations." * any(
+    caption += f" A {THIN} marks a figure that rests on too few operations." * any(
         bar.total.endswith(THIN) for bar in bars
     )
     title = f"{tables.head(figure, scope.first)} against its limit"

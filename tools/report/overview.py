@@ -23,6 +23,7 @@ from lanebench.bench.engine.record.types import Record, Result
 from lanebench.tools.report import tables
 
 _MOST_ROWS, _MOST_ACROSS = 24, 5
+_WAITS = {"spin": "ends that poll", "block": "ends that sleep", "adaptive": "adaptive waits"}
 _TRANSPORTS = {"shm": "shared memory", "uds": "a Unix socket", "null": "the harness alone"}
 
 
@@ -38,7 +39,7 @@ def tables_of(record: Record, scopes: Sequence[Scope]) -> Iterator[Table]:
         plain = not (own[1:] or tables.path_column(rows) or rows[0].placement == "remote")
         across = plain and set(named) <= {lead} and _grid(own[0], lead, breaches)
         table = across or _list(own, lead, named, breaches)
-        title = ", ".join(filter(None, (table.title, *_asked(record, own))))
+        title = ", ".join((table.title or "results", *_asked(record, own)))
         yield replace(table, title=_capital(title))
 
 
@@ -46,7 +47,8 @@ def _asked(record: Record, scopes: Sequence[Scope]) -> list[str]:
     """The conditions that the user set, and that all the rows share."""
     results = [result for scope in scopes for result in scope.results]
     keys = (key for key in scopes[0].keys if key in record.given and key != Case.transport.key)
-    return names.words(results[0], [key for key in keys if not ranking.grouped(results, [key])[1:]])
+    shared = [key for key in keys if not ranking.grouped(results, [key])[1:]]
+    return [_WAITS.get(word, word) for word in names.words(results[0], shared)]
 
 
 def _grid(scope: Scope, lead: Figure, breaches: tables.Breaches) -> Table | None:

@@ -73,9 +73,8 @@ def answer(record: Record) -> Lines:
 def verdict_lines(record: Record) -> list[Line]:
     """The gate, then the limits that are not met, those that are, and what each search found."""
     lines = variants.answer(record) + [
-        Line(text, "good" if each.met else "bad", "PASS" if each.met else "FAIL")
-        for each in sorted(record.requirements, key=lambda each: each.met)
-        if (text := verdicts.requirement(record, each))
+        Line(verdicts.requirement(record, it), *(("good", "PASS") if it.met else ("bad", "FAIL")))
+        for it in sorted(record.requirements, key=lambda it: it.met)
     ]
     found = [Line(it, "strong" if held else "bad") for it, held in capacity.answers(record.results)]
     more = Line("The tables have the other capacities.")

@@ -44,9 +44,9 @@ Breaches = Collection[tuple[int, str]]
 #: These have a column only if a limit names them. Any other figure has one.
 _QUIET = ("mean", "p999", "max", "send_lag", "floor", "copy_floor")
 _MARKS = {
-    THIN: "Rests on too few operations.",
-    BROKEN: "Breaks a --require.",
-    FAINT: "Cannot be told from zero.",
+    THIN: "marks a figure that rests on too few operations.",
+    BROKEN: "marks a figure that breaks a --require.",
+    FAINT: "marks a time that cannot be told from zero.",
 }
 
 
@@ -88,8 +88,8 @@ def table(
     """Without its empty columns, and with a key to its marks. `results` give it their splits."""
     kept = [each for each in figures if set(each.cells) - {ABSENT}]
     ends = {cell[-2:] for each in kept for cell in each.cells}
-    key = [f"{mark} {text}" for mark, text in _MARKS.items() if any(mark in end for end in ends)]
-    note = "\n".join(filter(None, (" ".join(notes), "  ".join(key))))
+    key = [f"A {mark} {it}" for mark, it in _MARKS.items() if any(mark in end for end in ends)]
+    note = "\n".join(filter(None, (" ".join(notes), " ".join(key))))
     return Table(naming, kept, list(map(advice.shares, results)), title, note)
 
 
@@ -196,7 +196,7 @@ def _notes(scope: Scope) -> Iterator[str]:
     if first.to_client_bytes_per_s is not None:
         yield "Both ways, ops/s and bytes/s are the sum of the two directions."
     if first.capacity:
-        yield "The figures beside a capacity are at that load; with none, at lighter ones too."
+        yield "Beside a capacity, the other figures are for the load that the search ended on."
     if first.case.payload == "inplace":
         yield (
             "In place, rows are not copied out of the slots."

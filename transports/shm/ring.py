@@ -24,8 +24,8 @@ _ROUTINES = {lib.COPY_VECTOR: "vector", lib.COPY_STRING: "string", lib.COPY_STRE
 _TRIED_SHARE = 0.25
 _IN_HALVES = (
     "halves",
-    "the kernel copied these straight between the processes. The library cannot; "
-    "--copy plain measures its way.",
+    "this uses a faster way to copy than lanebench's library can offer your program. "
+    "Add --copy plain to measure without it.",
 )
 
 COPY = Setting(

@@ -23,6 +23,7 @@ def answers(results: Sequence[Result]) -> Iterator[tuple[str, bool]]:
         text = f"{roster.name(result)} {(_held if held else _missed)(result, search)}."
         if search.stalls and 0 < (result.capacity_per_s or 0) < (search.offered_per_s or 0):
             text += f" That leaves room for stalls: {_stalls(search.stalls)}."
+            text += f" Its other figures are for {CAPACITY.unit.format(search.offered_per_s or 0)}."
         if held and result.case.depth == 1:
             text += " That is one request at a time; --depth allows more."
         if search.stalled_share:

@@ -126,10 +126,11 @@ def _precision(results: Sequence[Result], known: Sequence[tuple[float, int]]) ->
     (typical, _), (worst, place) = ordered[(len(known) - 1) // 2], ordered[-1]
     trials = sorted(len(results[place].trials) for _, place in known)
     basis = f"95% confidence, {span(map(str, (trials[0], trials[-1])))} trials"
+    good = "known only to" if typical > _LOOSE else "good to"
     if percent(typical) == percent(worst):
-        return f"{'The figures are' if known[1:] else 'This is'} good to {_pm(worst)} ({basis})."
+        return f"{'The figures are' if known[1:] else 'This is'} {good} {_pm(worst)} ({basis})."
     name = Roster(results).name(results[place])
-    return f"A typical figure is good to {_pm(typical)} ({basis}), and {name} to {_pm(worst)}."
+    return f"A typical figure is {good} {_pm(typical)} ({basis}), and {name} to {_pm(worst)}."
 
 
 def _pm(share: float) -> str:

@@ -133,8 +133,6 @@ def _broken(record: Record, verdict: RequirementVerdict) -> list[Result]:
 
 
 def requirement(record: Record, verdict: RequirementVerdict) -> str:
-    """Empty if only searches were bound by it and each found a rate, as they say themselves."""
-
     def searched(result: Result) -> bool:
         return bool(result.ok and result.capacity and verdict.figure in result.capacity.limits_ns)
 
@@ -148,6 +146,8 @@ def requirement(record: Record, verdict: RequirementVerdict) -> str:
     if missed := list(filter(searched, broken)):
         who = (which := Roster(searches).which(missed)) and f" by {which}"
         said.append(f"{verdict.require} is NOT met at any rate{who}.")
+    elif searches:
+        said.append(f"{verdict.require} is met up to the rates below.")
     return " ".join(said)
 
 

@@ -50,8 +50,7 @@ def holds(case: Case, limits: Sequence[Requirement], blocks: Sequence[Block]) ->
     spare_ns = sum(
         (each.span_ns + each.skipped_ns) * (_MOST_BEHIND + 1 / each.requests) for each in clients
     )
-    met = all(each.allows(_value(each.figure, totals)) for each in limits)
-    return met and behind_ns <= max(spare_ns, trip_ns)
+    return _meet(limits, totals) and behind_ns <= max(spare_ns, trip_ns)
 
 
 def conclude(
@@ -67,17 +66,19 @@ def conclude(
     taken = max(watch.taken(each.figure, each.limit) for each in limits)
     held_per_s = _highest(case, limits, searches, tried) if taken < 1 else None
     # The queue that a stall leaves drains only as fast as the lane has time to spare.
-    most_per_s = (1 - taken) * statistics.median(each.flat_out_per_s for each in searches)
-    found_per_s = held_per_s and min(held_per_s, most_per_s)
+    flat_out_per_s = statistics.median(each.flat_out_per_s for each in searches)
+    found_per_s = held_per_s and min(held_per_s, (1 - taken) * flat_out_per_s)
 
-    offered_per_s = held_per_s or top_per_s
+    # Where no load holds, the figures are those of lighter ones, to which no queue has added.
+    lighter_per_s = max((each for each in tried if each <= top_per_s / 2), default=top_per_s)
+    offered_per_s = held_per_s or lighter_per_s
     pooled, own = totals_of(case, _up_to(tried, offered_per_s)), tried[offered_per_s]
     for figure in (each for each in LATENCIES if each.pooled):
         figure.put(result, max(figure.of(result) or 0, _value(figure, pooled)))
     if not found_per_s:
         for figure in LATENCIES:
             figure.put(result, _value(figure, pooled))
-    _put_capacity(result, found_per_s)
+    _put_capacity(result, found_per_s, flat_out_per_s)
     cpu_ns = sum(block.asked.cpu_ns + block.answered.cpu_ns for block in own)
     result.capacity = capacity = Capacity(
         limits_ns={each.figure.name: each.limit for each in limits},
@@ -89,9 +90,10 @@ def conclude(
         curve=[_point(case, per_s, tried[per_s]) for per_s in sorted(tried)],
     )
     if not found_per_s:
-        capacity.attainable_ns = {
-            it.figure.name: watch.bearable_ns(it.figure, _value(it.figure, pooled)) for it in limits
-        }
+        for each in limits:
+            least_ns = watch.bearable_ns(each.figure, max(_value(each.figure, pooled), each.limit))
+            if least_ns > each.limit:
+                capacity.attainable_ns[each.figure.name] = least_ns
     elif missed := sum(not each.held for each in searches):
         text = f"{missed} of {len(searches)} trials found no rate that meets the limit."
         result.warnings.append(Notice("unsteady", f"{text} The host's stalls may be the cause."))
@@ -103,21 +105,27 @@ def _highest(
     middle_per_s = statistics.median_low(each.per_s * each.held for each in searches)
     for per_s in sorted((each for each in tried if each <= middle_per_s), reverse=True):
         blocks = _up_to(tried, per_s)
-        enough = len(blocks) >= CONFIRMING_BLOCKS
-        if enough and holds(case, limits, blocks) and holds(case, limits, tried[per_s]):
+        # A lighter load can only have fallen behind by a stall, which the limits already count.
+        met = len(blocks) >= CONFIRMING_BLOCKS and _meet(limits, totals_of(case, blocks))
+        if met and holds(case, limits, tried[per_s]):
             return per_s
     return None
 
 
-def _put_capacity(result: Result, per_s: float | None) -> None:
+def _put_capacity(result: Result, per_s: float | None, flat_out_per_s: float) -> None:
     ends = result.interval(CAPACITY)
     result.capacity_per_s = per_s
-    widened = (min(ends[0], per_s), max(ends[1], per_s)) if ends and per_s else None
-    result.ci95[CAPACITY.interval_key] = widened
+    result.ci95[CAPACITY.interval_key] = (
+        (min(ends[0], per_s), max(min(ends[1], flat_out_per_s), per_s)) if ends and per_s else None
+    )
 
 
 def _up_to(tried: _Tried, most_per_s: float) -> list[Block]:
     return [block for per_s, blocks in tried.items() if per_s <= most_per_s for block in blocks]
+
+
+def _meet(limits: Sequence[Requirement], totals: Totals) -> bool:
+    return all(each.allows(_value(each.figure, totals)) for each in limits)
 
 
 def _value(figure: Figure, totals: Totals) -> float:

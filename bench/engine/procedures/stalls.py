@@ -80,18 +80,18 @@ class Watch:
 
         However light the load, a request that is due early in a stall waits out the rest of it.
         """
-        if not figure.pooled:
-            return 0
-        stretches = self.watched_s / _STRETCH_S
-        late = [(max(it.longest_ns - limit_ns, 0) / 1e9, it.stalls) for it in self.stalled]
-        mean_s = sum(late_s * count for late_s, count in late) / stretches
-        variance = sum(late_s**2 * count for late_s, count in late) / stretches
-        share = (mean_s + _DEVIATIONS * math.sqrt(variance)) / _STRETCH_S
-        # A limit on the maximum allows no late request at all.
-        return share and share * (figure.least_ops or math.inf)
+        late = [it for it in self.stalled if figure.pooled and it.longest_ns > limit_ns]
+        if not (late and figure.least_ops):  # a limit on the maximum allows no late request at all
+            return math.inf if late else 0
+        allowed_ns, stretches = 1e9 * _STRETCH_S / figure.least_ops, self.watched_s / _STRETCH_S
+        shares = [((it.longest_ns - limit_ns) / allowed_ns, it.stalls / stretches) for it in late]
+        mean = sum(share * often for share, often in shares)
+        # However long a stall is, it can spoil only the stretch that it falls in.
+        variance = sum(min(share, 1) ** 2 * often for share, often in shares)
+        return mean + _DEVIATIONS * math.sqrt(variance)
 
     def bearable_ns(self, figure: Figure, least_ns: float) -> float:
         """The lowest limit, from `least_ns` up, that leaves room for these stalls."""
-        while least_ns and self.taken(figure, least_ns) > _BEARABLE:
+        while self.taken(figure, least_ns) > _BEARABLE:
             least_ns *= _STEP
         return least_ns

@@ -21,7 +21,7 @@ from lanebench.bench.engine.record.figures import STAGES, Figures, Stages
 from lanebench.bench.engine.record.others import TIME_SLICE_NS, Taken, taken_from
 from lanebench.bench.engine.run.blocks import Block
 from lanebench.bench.engine.run.protocol import EndReport, Measurement
-from lanebench.bench.engine.workload import crowded, spec_of
+from lanebench.bench.engine.workload import spec_of
 
 ByManner = Mapping[Manner, Sequence[Block]]
 #: A copy that takes this many empty operations' time hardly depends on what a wake-up costs.
@@ -111,10 +111,13 @@ class Splitter:
         return {name: time_ns for name, time_ns in stages.items() if name not in self.absent()}
 
     def time_left(self, blocks: ByManner, manner: Manner) -> float | None:
-        """The share of an operation's time that remains when it is played in this manner."""
+        """The share of an operation's time that remains when it is played in this manner.
+
+        A paced case is compared without its queue, which grows with the length of a block.
+        """
         if not blocks.get(manner):
             return None
-        usual = (not crowded(self.case) and blocks.get(Manner.ALONE)) or blocks[Manner.HEADLINE]
+        usual = (self.case.rate and blocks.get(Manner.ALONE)) or blocks[Manner.HEADLINE]
         work_ns = _work_ns(usual)
 
         def left(old_ns: float, new_ns: float) -> float:

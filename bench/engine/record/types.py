@@ -97,13 +97,13 @@ class Capacity(msgspec.Struct, kw_only=True):
     #: The setting that was turned, and the operations a second that are offered when that is 1.
     knob: str | None = None
     unit_per_s: Number | None = None
-    #: The load of the result's figures: the highest that held, or else the one that came nearest.
+    #: The load of the result's figures: the highest that held, or else a light one.
     #: The capacity is lower, if a burst of stalls would break a limit at this load.
     offered_per_s: Number | None = None
     #: The CPUs that this load kept busy, at all ends.
     cpus: Number | None = None
     stalls: Stalls | None = None
-    #: If no rate holds: by figure, a limit that could be met.
+    #: If no rate holds: for each figure whose limit is too tight, one that could be met.
     attainable_ns: dict[str, Number] = {}
     #: The share of the trials that left a stalled block out. Only old records have any.
     stalled_share: Number = 0

@@ -41,7 +41,8 @@ class _Sender:
         script.source = self.source.pointer if copies[0] else ffi.NULL
         client.inbox = self.inbox.pointer if copies[1] else ffi.NULL
         client.probe = probe.pointer if probe else ffi.NULL
-        client.depth = 1 if plan.manner.alone and case.rate else case.depth
+        unqueued = plan.manner.alone or plan.manner is Manner.IN_PLACE
+        client.depth = 1 if unqueued and case.rate else case.depth
         rate = case.rate and (case.rate if plan.load is None else plan.load)
         client.gap_ns = 1e9 * case.clients / rate if rate and not plan.untimed else 0
         client.poisson, client.dice = (

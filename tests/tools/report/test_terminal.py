@@ -47,7 +47,7 @@ def test_every_stage_and_a_long_name_still_fit(shown):
     text = shown([made.result(**keys), made.result(transport="x" * 130, **keys)])
     assert "queue slot sync copy wire serve codec device split" in text
     assert "12.3 µs*" in text and shown([made.result(transport="x" * 130, **keys)], details=False)
-    assert "* Cannot be told from zero" in text
+    assert "A * marks a time that cannot be told from zero" in text
 
 
 def test_stages_have_intervals_a_memcpy_and_advice(shown):

@@ -33,7 +33,8 @@ def answer(record):
 
 def test_each_lane_is_answered_in_a_line_and_the_best_is_named():
     record = judged([found("shm", 14_210), found("tcp", 8000)])
-    first, second, ranking = answer(record)
+    verdict, first, second, ranking = answer(record)
+    assert verdict == "p99<500us is met up to the rates below."
     assert first == "shm holds 14,200/s (13,600 to 14,700) with p99 under 500 µs, on 2.0 CPUs."
     assert second.startswith("tcp holds 8,000/s (7,660 to 8,280)")
     assert "use shm" in ranking and "1.78 ×" in ranking and "14,200/s against 8,000/s" in ranking
@@ -57,7 +58,7 @@ def test_a_capacity_can_be_required():
 
 
 def test_an_answer_at_depth_1_says_so():
-    assert "one request at a time" in answer(judged([found("shm", 14_210, depth=1)]))[0]
+    assert "one request at a time" in answer(judged([found("shm", 14_210, depth=1)]))[1]
 
 
 def test_capacities_are_compared_only_under_the_same_limit():

@@ -122,6 +122,11 @@ def test_short_plain_runs_at_four_fifths_of_the_answer_outlast_random_stalls():
     assert capped and sum(met) >= 0.9 * len(met)
 
 
+def test_one_long_stall_in_a_long_search_still_leaves_a_capacity():
+    found, _ = search("p99<500us", Lane(stall_ns=3 * 10**7, first_s=30), trials=30)
+    assert found.capacity.stalls.longest_ns >= 3 * 10**7 and found.capacity_per_s > 5000
+
+
 def test_a_loose_limit_does_not_let_a_lane_live_on_its_queue():
     found, _ = search("p99<10s", Lane(slows=False))
     assert MOST_PER_S / LOAD_STEP <= found.capacity_per_s <= MOST_PER_S

@@ -73,6 +73,12 @@ def test_advice_is_measured():
     assert (saving.change, saving.share) == ("--payload inplace", pytest.approx(0.41))
 
 
+def test_a_queue_is_not_taken_for_what_copies_cost():
+    blocks = trial(full_ns=90_000, ALONE=5000, IN_PLACE=4000)
+    (saving,) = result_of([blocks], transport="shm", rate="1k", depth=8).savings
+    assert saving.share == pytest.approx(0.2)
+
+
 def test_blocks_of_two_bands_are_subtracted_only_as_a_last_resort_and_with_a_warning():
     near = trial(floors=(100, 100))
     mixed = near[:1] + trial(empty_ns=4000, floors=(500, 500))[1:]
