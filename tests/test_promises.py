@@ -1,8 +1,8 @@
 """What the user docs of a release showed keeps working.
 
-Each folder in released/ holds records and a job file that the release wrote, which are never
-edited, and a surface.txt of what its docs added. The files in unreleased/ list what is public but
-in no release yet. A line in those lists is one of:
+Each folder in released/ holds the records, job file and traces of a release, which are never
+edited, and a surface.txt of what its docs added. What is public but in no release yet goes into
+unreleased/surface.txt. A line in those lists is one of:
 
     lanebench run --size                   a command, or one of its flags
     --transport shm                        a value of --transport, --workload or --store
@@ -16,7 +16,7 @@ import json
 
 import pytest
 import typer
-from support import ROOT, lanebench, saved
+from support import ROOT, lanebench, measure, saved
 
 import lanebench as library
 from lanebench import aio
@@ -136,3 +136,12 @@ def test_a_released_job_file_runs_the_cases_of_its_record(tmp_path):
             for folder in (stored, out)
         )
         assert new == old
+
+
+@pytest.mark.parametrize(
+    "trace", sorted(RELEASED.glob("*/trace.csv")), ids=lambda it: it.parent.name
+)
+def test_a_released_trace_is_read_as_its_record_says(trace):
+    stored = saved(trace.parent / "replay")["results"][0]
+    result = measure(trace=trace, transport="uds")[0]
+    assert result["trace_file"]["digest"] == stored["trace_file"]["digest"]

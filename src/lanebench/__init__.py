@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from lanebench.transports.library.broadcast import Publisher, publish, subscribe
     from lanebench.transports.library.urls import connect, listen
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
 __all__ = ["Channel", "LanebenchError", "Listener", "Publisher", "connect", "listen", "publish", "run", "subscribe", "wait"]
 
 _HOMES = {
