@@ -62,11 +62,11 @@ def conclude(
         tried.setdefault(per_s, []).extend(blocks)
     top_per_s = statistics.median_low(each.sustained_per_s for each in searches)
     sustained = {per_s: blocks for per_s, blocks in tried.items() if per_s <= top_per_s}
-    watch = Watch.of(sustained, min(each.limit for each in limits))
+    flat_out_per_s = statistics.median(each.flat_out_per_s for each in searches)
+    watch = Watch.of(sustained, flat_out_per_s, min(each.limit for each in limits))
     taken = max(watch.taken(each.figure, each.limit) for each in limits)
     held_per_s = _highest(case, limits, searches, tried) if taken < 1 else None
     # The queue that a stall leaves drains only as fast as the lane has time to spare.
-    flat_out_per_s = statistics.median(each.flat_out_per_s for each in searches)
     found_per_s = held_per_s and min(held_per_s, (1 - taken) * flat_out_per_s)
 
     # Where no load holds, the figures are those of lighter ones, to which no queue has added.

@@ -14,8 +14,9 @@ from lanebench.bench.engine.record.figures import Figure
 from lanebench.bench.engine.record.types import Stalls
 from lanebench.bench.engine.run.blocks import Block
 
-#: Queueing alone hardly ever delays a request to this many times the usual p90. A stall does.
-_STALL_FACTOR = 8
+#: Queueing alone hardly ever delays a request to this many times the usual p90 on an idle lane. On
+#: a busy one a slow spell builds a queue too, so the factor grows with the load, up to the second.
+_STALL_FACTOR, _BUSY_STALL_FACTOR = 8, 32
 #: A stretch is the least time that a run with the usual flags measures.
 _STRETCH_S = 0.5
 #: A bad stretch loses this many standard deviations more than the mean. If stalls come at random,
@@ -39,7 +40,9 @@ class Watch:
     watched_s: float
 
     @classmethod
-    def of(cls, sustained: Mapping[float, Sequence[Block]], limit_ns: float) -> "Watch":
+    def of(
+        cls, sustained: Mapping[float, Sequence[Block]], flat_out_per_s: float, limit_ns: float
+    ) -> "Watch":
         """Find the delays that are over the limit, and that the load of their block cannot explain.
 
         `sustained` has the blocks of each load that the lane bears, by operations a second.
@@ -48,7 +51,8 @@ class Watch:
         for per_s in sorted(sustained, reverse=True):
             p90s_ns = (block.asked.latency.percentile(90) or 0 for block in sustained[per_s])
             usual_ns = min(usual_ns, statistics.median_low(p90s_ns))
-            least_ns[per_s] = max(limit_ns, _STALL_FACTOR * usual_ns)
+            idle = max(1 - per_s / flat_out_per_s, _STALL_FACTOR / _BUSY_STALL_FACTOR)
+            least_ns[per_s] = max(limit_ns, _STALL_FACTOR / idle * usual_ns)
         first = cls._at(sustained, least_ns)
         if not (seen := first.summary()):
             return first
