@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 from lanebench.errors import ConfigurationError, LanebenchError
 from lanebench.transports.interface.dtypes import DTYPES, TEXTS, added_dtype, describe, parse
 from lanebench.transports.interface.endpoint import bad_header_error, other_message_error
+from lanebench.transports.interface.imports import imported
 
 NDARRAY = np.ndarray
 
@@ -58,9 +59,7 @@ def _from_torch(torch: Any, tensor: Any) -> NDArray[Any]:
     if tensor.requires_grad:
         raise _unreadable("it requires a gradient")
     if not tensor.is_cpu:
-        from lanebench.transports.devices.tensors import on_host
-
-        tensor = on_host(tensor)
+        tensor = imported("lanebench.transports.devices.tensors").on_host(tensor)
     if tensor._is_zerotensor():
         tensor = torch.zeros(tensor.shape, dtype=tensor.dtype)
     tensor = tensor.resolve_conj().resolve_neg()

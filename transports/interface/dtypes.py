@@ -13,6 +13,7 @@ import numpy as np
 
 from lanebench.errors import ConfigurationError
 from lanebench.transports.interface.endpoint import objects_error
+from lanebench.transports.interface.imports import imported
 
 #: The dtypes that have been met, which C looks up before it calls this module. A dtype with fields
 #: is never shared between received arrays, because a program can rename its fields.
@@ -52,9 +53,7 @@ def parse(text: bytes) -> np.dtype[Any] | None:
 
 def added_dtype(name: str) -> np.dtype[Any] | None:
     """The dtype of this name that ml_dtypes adds to numpy, if there is one."""
-    import ml_dtypes
-
-    kind = getattr(ml_dtypes, name, None) if _ADDED.fullmatch(name) else None
+    kind = getattr(imported("ml_dtypes"), name, None) if _ADDED.fullmatch(name) else None
     return None if kind is None else np.dtype(kind)
 
 

@@ -1,5 +1,6 @@
 """What channels of every kind share beside the calls of native/endpoint/: errors, and closing."""
 
+import functools
 import math
 import os
 import select
@@ -7,7 +8,7 @@ import socket
 import sys
 import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -24,12 +25,14 @@ from lanebench.native import _endpoint
 from lanebench.native.bindings import Probe, ffi, lib
 from lanebench.transports.devices import POOLED_KINDS
 from lanebench.transports.interface import channel, exits
+from lanebench.transports.interface.imports import imported
 from lanebench.transports.interface.transport import MAX_LIMIT_BYTES, Options
 from lanebench.units import KIB, format_size
 
 if TYPE_CHECKING:
     from lanebench.transports.devices.mailbox import Inbox, Outbox
 
+_MAILBOX = "lanebench.transports.devices.mailbox"
 #: How long a close that nobody asked for, or that follows an error, bears with a stalled peer.
 _HASTY_S = 5.0
 _ENVELOPE_BYTES = 256
@@ -65,12 +68,14 @@ class Endpoint(_endpoint.Endpoint, channel.Channel):
         return self.send(helpers.parts_of(adopted), timeout)
 
     def recv_arrays(self, timeout: float | None = None, *, device: Any = None) -> dict[str, Any]:
-        if device is None:
-            return self._recv_as(self._copies_of_arrays_in, timeout)
-        from lanebench.transports.devices.device import device_named  # it says if torch is absent
-
-        place = device_named(device)
-        return self._recv_as(lambda message: self._own_inbox().tensors_in(message, place), timeout)
+        read: Callable[[_endpoint.Memory], dict[str, Any]] = self._copies_of_arrays_in
+        if device is not None:
+            place = imported("lanebench.transports.devices.device").device_named(device)
+            read = functools.partial(self._tensors_in, place)
+        # Giving the message's memory back takes a while. CPython would answer a signal from that
+        # time after a plain call, and drop the arrays. It answers none after it has unpacked.
+        (arrays,) = map(self._recv_as, [read], [timeout])
+        return arrays
 
     def fileno(self) -> int:
         if self._options.wait == "spin":
@@ -125,21 +130,17 @@ class Endpoint(_endpoint.Endpoint, channel.Channel):
         pooled = any(isinstance(it, tensor) and it.device.type in POOLED_KINDS for it in values)
         if not (pooled and self.peer.pid) or self._closed:
             return False
-        from lanebench.transports.devices.mailbox import Outbox
-
         outbox = vars(self).get("_outbox") or vars(self).setdefault(
-            "_outbox", Outbox(self.peer.pid)
+            "_outbox", imported(_MAILBOX).Outbox(self.peer.pid)
         )
         # An envelope must not make a message too long that would otherwise fit.
         limit = self.max_message_bytes - _ENVELOPE_BYTES
         return bool(outbox.send(arrays, lambda parts: self.send(parts, timeout), limit))
 
     def _own_inbox(self) -> "Inbox":
-        if not self._inbox:
-            from lanebench.transports.devices.mailbox import Inbox
-
-            self._inbox = Inbox(self.peer.pid)
-        return self._inbox
+        inbox: Inbox = self._inbox or imported(_MAILBOX).Inbox(self.peer.pid)
+        self._inbox = inbox
+        return inbox
 
     def _arrays_in(self, view: memoryview) -> dict[str, Any]:
         """Only a channel that has been asked for tensors can have items in a pool of its own."""
@@ -151,6 +152,9 @@ class Endpoint(_endpoint.Endpoint, channel.Channel):
 
     def _copies_of_arrays_in(self, message: _endpoint.Memory) -> dict[str, Any]:
         return {name: it.copy("K") for name, it in self._arrays_in(memoryview(message)).items()}
+
+    def _tensors_in(self, place: Any, message: _endpoint.Memory) -> dict[str, Any]:
+        return self._own_inbox().tensors_in(message, place)
 
     def _send_prepared(self, memory: _endpoint.Memory, timeout: float) -> Any:
         """Sends what a call with the timeout PREPARE has returned."""
@@ -209,9 +213,7 @@ class Endpoint(_endpoint.Endpoint, channel.Channel):
         self._lane.probe = probe.pointer if probe else ffi.NULL
 
     def _arrays(self) -> ModuleType:
-        from lanebench.transports.interface import arrays
-
-        return arrays
+        return imported("lanebench.transports.interface.arrays")
 
     def _fail(self, result: int, sending: bool, size: int, timeout_s: float) -> NoReturn:
         if self._exiting:

@@ -25,6 +25,7 @@ from lanebench.native._endpoint import AT_ONCE, LOOP_COPY_BYTES, PREPARE
 from lanebench.native.bindings import lib
 from lanebench.transports.interface import channel as blocking
 from lanebench.transports.interface.endpoint import Endpoint
+from lanebench.transports.interface.imports import imported
 from lanebench.transports.interface.link import LinkChannel
 from lanebench.transports.interface.transport import seconds
 from lanebench.transports.library.errands import in_thread, in_thread_to_the_end
@@ -119,9 +120,7 @@ class Channel:
         self, timeout: float | None = None, *, device: Any = None
     ) -> dict[str, Any]:
         if device is not None:  # "cuda" means this thread's GPU, even if another thread copies
-            from lanebench.transports.devices.device import device_named
-
-            device = device_named(device).place
+            device = imported("lanebench.transports.devices.device").device_named(device).place
         receive = functools.partial(self._channel.recv_arrays, device=device)
         return await self._call(_RECEIVING, timeout, receive, (AT_ONCE,))
 

@@ -154,6 +154,28 @@ with lanebench.listen(sys.argv[1]) as listener, ThreadPoolExecutor(1) as pool:
     subprocess.run([sys.executable, "-c", source, fresh("uds")], check=True, timeout=120)
 
 
+def test_a_signal_does_not_cut_short_the_import_that_a_first_array_needs():
+    source = """
+import lanebench, signal, sys
+from concurrent.futures import ThreadPoolExecutor
+ARRAYS = "lanebench.transports.interface.arrays"
+class Interrupting:
+    def find_spec(self, name, *_):
+        if name == ARRAYS:
+            signal.raise_signal(signal.SIGINT)
+with lanebench.listen(sys.argv[1]) as listener, ThreadPoolExecutor(1) as pool:
+    dialled = pool.submit(lanebench.connect, listener.url)
+    with listener.accept() as server, dialled.result() as client:
+        sys.meta_path.insert(0, Interrupting())
+        try:
+            client.send_arrays({})
+        except KeyboardInterrupt:
+            print(ARRAYS in sys.modules)
+"""
+    command = [sys.executable, "-c", source, fresh("shm")]
+    assert subprocess.check_output(command, text=True, timeout=120) == "True\n"
+
+
 def test_any_signal_is_held_back_from_a_transport_in_python_and_then_answered():
     with lanebench.publish(fresh("shm")) as writer, lanebench.subscribe(writer.url) as reader:
         publish = writer._link.publish
