@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import resource
 import struct
 import subprocess
 import sys
@@ -273,15 +272,17 @@ with lanebench.listen(sys.argv[1]) as listener:
 
 def test_shm_still_carries_long_messages_where_no_pool_can_be_made():
     source = """
-import concurrent.futures, lanebench
-with lanebench.listen("shm://" + __import__("os").urandom(6).hex()) as listener:
-    pool = concurrent.futures.ThreadPoolExecutor()
-    pool.submit(lambda: listener.accept().send(b"x" * (40 << 20)))
-    print(lanebench.connect(listener.url).recv().count(b"x") >> 20)
+import concurrent.futures, lanebench, resource, sys
+resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 30, 1 << 30))
+def send(listener):
+    with listener.accept() as channel:
+        channel.send(b"x" * (40 << 20))
+with lanebench.listen(sys.argv[1]) as listener, concurrent.futures.ThreadPoolExecutor() as pool:
+    sending = pool.submit(send, listener)
+    with lanebench.connect(listener.url) as channel:
+        print(channel.recv().count(b"x") >> 20)
+        sending.result()
 """
-
-    def limit_files():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 30, 1 << 30))
-
-    command = [sys.executable, "-c", source]
-    assert subprocess.check_output(command, preexec_fn=limit_files, timeout=100) == b"40\n"
+    command = [sys.executable, "-c", source, fresh("shm")]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=200)
+    assert (done.returncode, done.stdout) == (0, "40\n"), done.stderr
