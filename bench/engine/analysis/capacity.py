@@ -6,6 +6,7 @@ from lanebench.bench.engine.analysis import names
 from lanebench.bench.engine.analysis.scope import Roster
 from lanebench.bench.engine.case import Case
 from lanebench.bench.engine.record.figures import CAPACITY, LATENCIES
+from lanebench.bench.engine.record.others import SHARED_CPU_CODES
 from lanebench.bench.engine.record.types import Capacity, Result, Stalls
 from lanebench.units import format_rounded, format_time
 
@@ -31,7 +32,7 @@ def answers(results: Sequence[Result]) -> Iterator[tuple[str, bool]]:
         if not held and search.attainable_ns:
             relaxed = {name: HEADROOM * ns for name, ns in search.attainable_ns.items()}
             text += f" It could keep {_limits(relaxed)}."
-        if any(each.code in ("busy_cpu", "throttled") for each in result.warnings):
+        if any(each.code in SHARED_CPU_CODES for each in result.warnings):
             text += " It did not have its CPUs to itself."
         yield text, held
 
