@@ -71,12 +71,13 @@ def _check(bench: Bench, results: Sequence[Result], limit_ns: int) -> None:
     """A user who plans for four fifths of the answer should meet the limit."""
     lane = f"{results[0].case.transport} with p99 under {format_time(limit_ns)}"
     found = [each.capacity_per_s or 0 for each in results]
-    if not any(found):
-        bench.skip(lane, "no search found a rate")
-        return
     name, repeats = f"capacity of {lane}: most over least", Target(most=1.1)
     detail = ", ".join(f"{format_rounded(each)}/s" if each else "no rate" for each in found)
     bench.report(name, max(found) / min(found) if all(found) else None, repeats, detail)
+    name = f"plain runs of {lane}, at 80%: share that meet it"
+    if not any(found):
+        bench.report(name, None, _MET, "no search found a rate")
+        return
     p99s_ns, rates = [], itertools.cycle(0.8 * each for each in found if each)
     for rate in itertools.islice(rates, bench.runs or _PLAIN_RUNS):
         flags = {"transport": results[0].case.transport, "rate": rate}
@@ -84,4 +85,4 @@ def _check(bench: Bench, results: Sequence[Result], limit_ns: int) -> None:
         p99s_ns.append(result.latency_ns.p99 or 0)
     share = statistics.fmean(each < limit_ns for each in p99s_ns)
     detail = f"p99 of {', '.join(map(format_time, sorted(p99s_ns)))}"
-    bench.report(f"plain runs of {lane}, at 80%: share that meet it", share, _MET, detail)
+    bench.report(name, share, _MET, detail)
