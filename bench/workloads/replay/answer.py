@@ -6,6 +6,7 @@ import msgspec
 
 from lanebench.bench.engine.analysis import names, ranking
 from lanebench.bench.engine.analysis.elements import Line
+from lanebench.bench.engine.record.others import SHARED_CPU_CODES
 from lanebench.bench.engine.record.types import Record, Result
 from lanebench.bench.workloads.replay.result import PREDICTION, Prediction, closeness
 from lanebench.units import format_time
@@ -76,7 +77,7 @@ def _fidelity(own: Result) -> str:
     )
     p50 = format_time(own.latency_ns.p50 or 0)
     said = f"{replayed} takes {p50}: {closeness(own) or 0:.2f} times the captured latency."
-    disturbed = any(each.code in ("busy_cpu", "throttled") for each in own.warnings)
+    disturbed = any(each.code in SHARED_CPU_CODES for each in own.warnings)
     return said + " It was disturbed by other work, so these figures may be far off." * disturbed
 
 
